@@ -1,0 +1,67 @@
+"""Bounds on float64 rounding error, and outward rounding for display."""
+
+import math
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+
+import numpy as np
+from numpy.typing import NDArray
+
+__all__ = [
+    "UNIT",
+    "Floats",
+    "Integers",
+    "Mask",
+    "format_interval",
+    "least_eigenvalue_bound",
+    "round_up",
+    "sum_error",
+]
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+UNIT = 2.0**-53
+
+
+def sum_error(terms: int) -> float:
+    """A float sum of `terms` products, in any order, errs by at most this times the sum of their sizes."""
+    # The spare terms cover the rounding of the bound itself.
+    return 1.01 * (terms + 4) * UNIT
+
+
+def least_eigenvalue_bound(matrix: Floats) -> float:
+    """A number proved to be at most the least eigenvalue of the symmetric part of `matrix`."""
+    if not np.isfinite(matrix).all():
+        return -math.inf
+    size = len(matrix)
+    symmetric = (matrix + matrix.T) / 2
+    norm = float(np.linalg.norm(symmetric))
+    shift = float(np.linalg.eigvalsh(symmetric)[0]) - 8 * size * sum_error(size) * norm - 1e-300
+    shifted = symmetric - shift * np.eye(size)
+    try:
+        factor = np.linalg.cholesky(shifted)
+    except np.linalg.LinAlgError:
+        return -math.inf
+    # shifted = factor factor' + residual, and the first term has no negative eigenvalue.
+    residual = np.abs(shifted - factor @ factor.T)
+    residual += sum_error(size) * (np.abs(factor) @ np.abs(factor).T + np.abs(shifted) + np.abs(symmetric))
+    return math.nextafter(shift - 1.01 * float(np.linalg.norm(residual)), -math.inf)
+
+
+def _rounded(value: float, digits: int, direction: str) -> str:
+    number = float(Context(prec=digits, rounding=direction).create_decimal(repr(value)))
+    return f"{number:.{digits}g}"
+
+
+def round_up(value: float, digits: int) -> str:
+    """`value` to `digits` significant digits, never less than it."""
+    return _rounded(float(value), digits, ROUND_CEILING)
+
+
+def format_interval(lower: float, upper: float) -> str:
+    """The interval as text, rounded outward, with enough digits to show its width."""
+    digits = 6
+    if 0 < upper - lower < math.inf:
+        digits = min(15, 3 + max(0, math.ceil(math.log10(max(abs(lower), abs(upper)) / (upper - lower)))))
+    return f"[{_rounded(lower, digits, ROUND_FLOOR)}, {_rounded(upper, digits, ROUND_CEILING)}]"
