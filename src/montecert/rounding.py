@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 __all__ = [
+    "FUNCTION_ERROR",
     "UNIT",
     "Floats",
     "Integers",
@@ -22,6 +23,8 @@ Integers = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
 UNIT = 2.0**-53
+# The error allowed to a short formula of elementary functions, relative to the sizes of its terms.
+FUNCTION_ERROR = 2e-14
 
 
 def sum_error(terms: int) -> float:

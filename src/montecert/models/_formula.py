@@ -1,0 +1,274 @@
+"""Split a formula into its outcome, terms, offsets and group terms. Nothing in it is ever executed.
+
+Each variable or call is a leaf. `formulae` expands the operators between leaves, which it sees only
+as the placeholders v0, v1 and so on.
+"""
+
+import ast
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from formulae import model_description
+
+from montecert.errors import InputError, NoExactRouteError
+
+MOST_COEFFICIENTS = 1000
+_LONGEST = 50_000
+_TOKEN = re.compile(
+    r"""`[^`]+` | "[^"]*" | '[^']*' | (?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.])
+    | [^\W\d][\w.]* | \*\* | \|\| | [=!<>]= | \S""",
+    re.VERBOSE,
+)
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+# R's operators, as Python writes them with the same precedence.
+_SPELLING = {"^": "**", "&": "and", "|": "or", "!": "not", "TRUE": "True", "FALSE": "False"}
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A variable or a call. In its tree, every `ast.Name` outside a call's own name is a column."""
+
+    name: str
+    tree: ast.expr = field(compare=False)
+    columns: tuple[str, ...] = field(compare=False)
+
+    def calls(self, *functions: str) -> bool:
+        """Whether this is a call to one of the functions."""
+        return isinstance(self.tree, ast.Call) and ast.unparse(self.tree.func) in functions
+
+
+# A product of leaves. The empty product is the intercept.
+Term = tuple[Leaf, ...]
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A formula with its operators expanded. Each group term is a slope and a grouping."""
+
+    outcome: Leaf
+    terms: tuple[Term, ...]
+    offsets: tuple[Leaf, ...]
+    groups: tuple[tuple[Term, Term], ...]
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that it uses."""
+        terms = [(self.outcome,), *self.terms, self.offsets, *(part for group in self.groups for part in group)]
+        return list(dict.fromkeys(name for term in terms for leaf in term for name in leaf.columns))
+
+
+def term_name(term: Term) -> str:
+    """The term as it is written."""
+    return ":".join(leaf.name for leaf in term)
+
+
+def _is_name(token: str) -> bool:
+    return token[0] == "`" or token[0] == "_" or token[0].isalpha()
+
+
+def _closing(tokens: Sequence[str], start: int) -> int:
+    """The position of the bracket that closes the one at `start`."""
+    depth = 0
+    for at in range(start, len(tokens)):
+        depth += (tokens[at] in _CLOSERS) - (tokens[at] in _CLOSERS.values())
+        if depth > 50:
+            raise InputError("The formula nests brackets more than 50 deep.")
+        if depth == 0 and tokens[at] == _CLOSERS[tokens[start]]:
+            return at
+    raise InputError(f"The formula never closes the {tokens[start]!r} before {' '.join(tokens[start + 1 :])[:40]!r}.")
+
+
+def _leaf(tokens: Sequence[str]) -> Leaf:
+    """Parse with Python's grammar, hiding column names from it so that any name will do."""
+    columns: list[str] = []
+    source = []
+    for token, before, after in zip(tokens, ["", *tokens], [*tokens[1:], ""], strict=False):
+        if _is_name(token) and after not in ("(", "=") and token not in ("True", "False", "TRUE", "FALSE"):
+            if before == "[" and len(tokens) == 4:
+                source.append(repr(token.strip("`")))
+                continue
+            columns.append(token.strip("`"))
+            source.append(f"column{len(columns) - 1}")
+        else:
+            source.append(_SPELLING.get(token, token) if token[0] not in "'\"" else repr(token[1:-1]))
+    try:
+        tree = ast.parse(" ".join(source), mode="eval").body
+        functions = {id(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call)}
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Name) and id(node) not in functions and re.fullmatch(r"column\d+", node.id):
+                node.id = columns[int(node.id.removeprefix("column"))]
+        return Leaf(ast.unparse(tree), tree, tuple(dict.fromkeys(columns)))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        raise InputError(f"Cannot read {' '.join(tokens)[:80]!r} in the formula.") from None
+
+
+def _pieces(tokens: Sequence[str]) -> Iterator[str | Leaf]:
+    """The tokens, with those of each leaf joined."""
+    at = 0
+    while at < len(tokens):
+        token, stop = tokens[at], at + 1
+        if token == "{":
+            stop = _closing(tokens, at) + 1
+            yield _leaf(["I", "(", *tokens[at + 1 : stop - 1], ")"])
+        elif _is_name(token):
+            if tokens[stop : stop + 1] in (["("], ["["]):
+                stop = _closing(tokens, stop) + 1
+            yield _leaf(tokens[at:stop])
+        else:
+            yield "**" if token == "^" else token
+        at = stop
+
+
+def _shown(piece: str | Leaf) -> str:
+    return repr(piece.name if isinstance(piece, Leaf) else piece)
+
+
+def _check_order(pieces: Sequence[str | Leaf]) -> None:
+    """Refuse what `formulae` would drop or misread without a word."""
+    for before, piece in zip(["~", *pieces], [*pieces, "+"], strict=True):
+        ends = isinstance(before, Leaf) or before in (")", ".") or before[0].isdigit()
+        starts = isinstance(piece, Leaf) or piece in ("(", ".") or piece[0].isdigit()
+        if isinstance(piece, str) and before == "**":
+            if piece not in list("23456789"):
+                raise InputError("In a formula, ^ takes a whole number from 2 to 9. For a power, write I(x^0.5).")
+        elif isinstance(piece, str) and piece not in ("0", "1", "(", ")", ".", "+", "-", "*", ":", "/", "**"):
+            hint = {"|": "Write a group term as + (1|group).", "~": "A formula has only one."}
+            advice = hint.get(piece, "Put arithmetic inside I(...), and unusual column names inside backticks.")
+            raise InputError(f"The formula cannot have {piece!r} after {_shown(before)}. {advice}")
+        if ends and starts:
+            raise InputError(
+                f"The formula has no operator between {_shown(before)} and {_shown(piece)}. "
+                "Join terms with +, or put a name that has spaces inside backticks."
+            )
+        if piece == "**" and isinstance(before, Leaf):
+            raise InputError(f"In a formula, ^ crosses terms. For a power, write I({before.name}^2).")
+        if not ends and not starts and not (before in ("~", "(", "+") and piece == "-"):
+            raise InputError(f"The formula lacks a term after {_shown(before)}.")
+
+
+def _expand(pieces: Sequence[str | Leaf], others: Sequence[Leaf] = (), *, intercept: bool = True) -> list[Term]:
+    """The terms that the operators give. A dot stands for `others`."""
+    _check_order(pieces)
+    leaves = list(dict.fromkeys([*(piece for piece in pieces if isinstance(piece, Leaf)), *others]))
+    names = {leaf: f"v{at}" for at, leaf in enumerate(leaves)}
+    if "." in pieces and not others:
+        raise InputError("The formula's dot stands for all other columns, and here there are none.")
+    dot = f"({' + '.join(names[leaf] for leaf in others)})"
+    words = [names[piece] if isinstance(piece, Leaf) else dot if piece == "." else piece for piece in pieces]
+    _refuse_explosion(words)
+    text = " ".join(["~" if intercept else "~ 0 +", *words]).replace("~ -", "~ 1 -").replace("+ -", "-")
+    try:
+        described = model_description(f"y {text}").common_terms
+    except Exception as error:  # formulae raises many kinds, none of them its own base class
+        raise InputError("The formula combines its terms in a way that has no meaning, or has too many.") from error
+    terms: dict[frozenset[Leaf], Term] = {}
+    for term in described:
+        parts = [] if term.name == "Intercept" else term.name.split(":")
+        if not all(re.fullmatch(r"v\d+", part) for part in parts):
+            raise InputError("In a formula, 0 and 1 can only be added or subtracted.")
+        product = tuple(dict.fromkeys(leaves[int(part[1:])] for part in parts))
+        terms.setdefault(frozenset(product), product)
+    return sorted(terms.values(), key=bool)
+
+
+def _refuse_explosion(words: Sequence[str]) -> None:
+    """Count the terms from above, by arithmetic, before a product of sums is expanded."""
+
+    def count(node: ast.expr) -> int:
+        if isinstance(node, ast.BinOp):
+            left, right = count(node.left), count(node.right)
+            if isinstance(node.op, ast.Pow) and isinstance(node.right, ast.Constant):
+                power = int(str(node.right.value))
+                return sum(math.comb(left, order) for order in range(1, power + 1))
+            sizes = {ast.Mult: left + right + left * right, ast.MatMult: left * right, ast.Sub: left}
+            return sizes.get(type(node.op), left + right)
+        return 1
+
+    if {"*", ":", "**"} & set(words):
+        try:
+            terms = count(ast.parse(" ".join(words).replace(":", "@"), mode="eval").body)
+        except (SyntaxError, RecursionError):
+            raise InputError("The formula's brackets do not match, or it has too many terms.") from None
+        if terms > MOST_COEFFICIENTS:
+            raise InputError(f"The formula expands to over {MOST_COEFFICIENTS:,} terms, which is the limit.")
+
+
+def _group_terms(pieces: Sequence[str | Leaf]) -> list[tuple[Term, Term]]:
+    bar = next(at for at, piece in enumerate(pieces) if piece in ("|", "||"))
+    slopes, groupings = _expand(pieces[:bar]), _expand(pieces[bar + 1 :], intercept=False)
+    if not slopes or not groupings or () in groupings:
+        raise InputError("A group term needs an effect and a grouping column, as in (1|group).")
+    if pieces[bar] == "|" and len(slopes) > 1:
+        slope, group = term_name(slopes[-1]), term_name(groupings[0])
+        raise NoExactRouteError(
+            f"No exact route: ({slope}|{group}) has an unknown correlation between its effects. "
+            f"Write ({slope}||{group}) for independent ones."
+        )
+    return [(slope, grouping) for grouping in groupings for slope in slopes]
+
+
+class FormulaText:
+    """A formula that has been read, but whose dot has not yet met a table."""
+
+    def __init__(self, text: str) -> None:
+        if not isinstance(text, str) or len(text) > _LONGEST:
+            raise InputError(f"The formula must be text of at most {_LONGEST:,} characters, like 'y ~ x'.")
+        tokens = _TOKEN.findall(text)
+        if stray := {"`", "'", '"'} & set(tokens):
+            raise InputError(f"The formula opens a {stray.pop()} and never closes it.")
+        pieces = list(_pieces(tokens))
+        if pieces[1:2] != ["~"] or not isinstance(pieces[0], Leaf):
+            raise InputError(
+                f"The formula {text[:80]!r} must start with one outcome and a ~, like 'y ~ x'. "
+                "Put a name that has spaces inside backticks."
+            )
+        self.outcome = pieces[0]
+        self.has_dot = "." in pieces
+        self.columns = list(dict.fromkeys(name for leaf in pieces if isinstance(leaf, Leaf) for name in leaf.columns))
+        self.groups: list[tuple[Term, Term]] = []
+        self.fixed = self._take_groups(pieces[2:])
+        labelled = [leaf for _, grouping in self.groups for leaf in grouping]
+        labelled += [leaf for leaf in pieces if isinstance(leaf, Leaf) and leaf.calls("C", "factor", "T", "S")]
+        self.label_columns = {name for leaf in labelled for name in leaf.columns if _only_labels(leaf)}
+
+    def _take_groups(self, pieces: list[str | Leaf]) -> list[str | Leaf]:
+        marks = [piece if isinstance(piece, str) else "" for piece in pieces]
+        fixed: list[str | Leaf] = []
+        at = 0
+        while at < len(pieces):
+            stop = _closing(marks, at) + 1 if marks[at] == "(" else at + 1
+            if marks[at] == "(" and {"|", "||"} & set(marks[at:stop]):
+                if fixed[-1:] not in ([], ["+"]) or marks[stop : stop + 1] not in ([], ["+"], ["-"]):
+                    raise InputError("A group term can only be added, as in y ~ x + (1|group).")
+                self.groups += _group_terms(pieces[at + 1 : stop - 1])
+                if fixed:
+                    fixed.pop()
+                else:
+                    fixed.append("1")
+            else:
+                fixed += pieces[at:stop]
+            at = stop
+        return fixed
+
+    def expand(self, names: Sequence[str]) -> Formula:
+        """The formula for a table with these columns."""
+        taken = {*self.outcome.columns, *(name for _, group in self.groups for leaf in group for name in leaf.columns)}
+        taken |= {name for leaf in self.fixed if isinstance(leaf, Leaf) and leaf.calls("offset") for name in leaf.columns}
+        others = [Leaf(name, ast.Name(name), (name,)) for name in names if self.has_dot and name not in taken]
+        terms = _expand(self.fixed, others)
+        for term in terms:
+            if term == (self.outcome,):
+                raise InputError(f"{self.outcome.name!r} is on both sides of the formula.")
+            if len(term) > 1 and any(leaf.calls("offset") for leaf in term):
+                raise InputError(f"An offset cannot be part of the interaction {term_name(term)!r}.")
+        offsets = tuple(term[0] for term in terms if term and term[0].calls("offset"))
+        terms = [term for term in terms if not set(term) & set(offsets)]
+        return Formula(self.outcome, tuple(terms), offsets, tuple(dict.fromkeys(self.groups)))
+
+
+def _only_labels(leaf: Leaf) -> bool:
+    """Whether the leaf takes its column as it stands, and does no arithmetic on it."""
+    tree = leaf.tree.args[0] if isinstance(leaf.tree, ast.Call) and leaf.tree.args else leaf.tree
+    return isinstance(tree, ast.Name)

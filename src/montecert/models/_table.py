@@ -1,0 +1,158 @@
+"""A user's table: its columns as numbers or factors, and errors that name the column, row and value."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from montecert.errors import InputError, suggestion
+from montecert.models._numbers import to_numbers
+from montecert.rounding import Floats, Integers, Mask
+
+_MISSING = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "#N/A", "<NA>"})
+# Among words these can be real labels.
+_MISSING_NUMBER = frozenset({".", "-", "?", "na", "none", "null", "missing"})
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A column of labels, as an index into its levels."""
+
+    codes: Integers
+    levels: tuple[str, ...]
+
+
+def label_of(value: object) -> str:
+    """A value as the name of a level. Whole numbers lose their point, so that 2.0 and 2 agree."""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
+
+
+def to_factor(column: "pd.Series") -> Factor:
+    """Levels in a categorical's own order, or else sorted: by value if all are numbers."""
+    codes, values = pd.factorize(column)
+    names = [label_of(value) for value in values.tolist()]
+    levels = sorted(set(names))
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        present = set(levels)
+        levels = [name for name in dict.fromkeys(map(label_of, column.cat.categories)) if name in present]
+    elif not np.isnan(numbers := to_numbers(pd.Series(levels, dtype=str), ".")).any():
+        levels = [levels[at] for at in np.argsort(numbers, kind="stable")]
+    position = {name: at for at, name in enumerate(levels)}
+    return Factor(np.array([position[name] for name in names], dtype=np.intp)[codes], tuple(levels))
+
+
+class Table:
+    """The columns of a data frame. From a file, the frame's index holds line numbers."""
+
+    def __init__(self, frame: pd.DataFrame, *, from_file: bool = False, decimal: str | None = None) -> None:
+        self.frame = frame.rename(columns=str)
+        self.from_file, self.decimal = from_file, decimal
+        # Where the rows that are still kept stood at first.
+        self.positions = np.arange(len(frame))
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    @property
+    def names(self) -> list[str]:
+        """The columns' names."""
+        return list(self.frame.columns)
+
+    @staticmethod
+    def check_names(names: Sequence[str], wanted: Iterable[str]) -> None:
+        """Refuse a wanted column that is absent or repeated."""
+        for name in wanted:
+            if name not in names:
+                raise InputError(f"The table has no column {name!r}. {suggestion(name, filter(None, names))}")
+            if names.count(name) > 1:
+                raise InputError(f"The table has {names.count(name)} columns named {name!r}. Rename all but one.")
+
+    def where(self, row: int) -> str:
+        """The row, as its user would look it up."""
+        position, label = self.positions[row] + 1, self.frame.index[row]
+        return f"row {position} ({'line' if self.from_file else 'index'} {label})"
+
+    def require(self, good: Mask, subject: str, values: "Floats | pd.Series", reason: str) -> None:
+        """Refuse the first row that is not `good`."""
+        if not good.all():
+            row, others = int(np.argmin(good)), int((~good).sum()) - 1
+            value = np.asarray(values)[row]
+            shown = repr(value[:80]) if isinstance(value, str) else label_of(value)
+            more = f" and in {others:,} more" if others else ""
+            raise InputError(f"{subject} has {shown} in {self.where(row)}{more}: {reason}")
+
+    def _texts(self, name: str) -> tuple[Integers, "pd.Series[str]"]:
+        """The column as an index into its distinct texts, the last of which is the empty text."""
+        try:
+            codes, values = pd.factorize(self.frame[name])
+        except TypeError:
+            raise InputError(f"Column {name!r} holds lists or other objects, not numbers or labels.") from None
+        return codes, pd.Series([*map(label_of, values.tolist()), ""], dtype=str)
+
+    def _missing(self, name: str) -> Mask:
+        column = self.frame[name]
+        if pd.api.types.is_numeric_dtype(column) or isinstance(column.dtype, pd.CategoricalDtype):
+            return column.isna().to_numpy()
+        codes, texts = self._texts(name)
+        missing = texts.isin(_MISSING).to_numpy()
+        doubtful = texts.str.lower().isin(_MISSING_NUMBER).to_numpy()
+        if doubtful.any():
+            rest = texts[~missing & ~doubtful]
+            if len(rest) and not np.isnan(to_numbers(rest, self.decimal or ".")).any():
+                missing = missing | doubtful
+        return missing[codes]
+
+    def settle_missing(self, names: Collection[str], *, drop: bool) -> int:
+        """Refuse rows with a missing value in these columns, or drop them and give their number."""
+        self.check_names(self.names, names)
+        kept = np.ones(len(self), dtype=bool)
+        for name in names:
+            present = ~self._missing(name)
+            if not (drop or present.all()):
+                reason = "a missing value. Fill it in, or drop such rows with --drop-missing (drop_missing=True)."
+                shown = self.frame[name].astype(object).where(self.frame[name].notna(), "")
+                self.require(present, f"Column {name!r}", shown, reason)
+            kept &= present
+        if not kept.any():
+            raise InputError("No row has a value in every column that the formula uses.")
+        if not kept.all():
+            self.frame, self.positions = self.frame[kept], self.positions[kept]
+        return int((~kept).sum())
+
+    def labels(self, name: str) -> Factor:
+        """The column as a factor, whatever it holds."""
+        return to_factor(self.frame[name])
+
+    def column(self, name: str) -> Floats | Factor:
+        """The column as numbers if it holds numbers, and as a factor if it holds words."""
+        column, subject = self.frame[name], f"Column {name!r}"
+        if column.dtype.kind in "cmM":
+            raise InputError(f"{subject} holds {column.dtype}. Turn it into numbers, or write C({name}) for labels.")
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            return self.labels(name)
+        values = column.to_numpy(np.float64) if pd.api.types.is_numeric_dtype(column) else self._read_numbers(name)
+        if values is None:
+            return self.labels(name)
+        self.require(np.isfinite(values), subject, column, "only finite numbers can be fitted.")
+        return values
+
+    def _read_numbers(self, name: str) -> Floats | None:
+        column, subject = self.frame[name], f"Column {name!r}"
+        codes, texts = self._texts(name)
+        numbers = to_numbers(texts, self.decimal or ".")
+        other = to_numbers(texts, "." if self.decimal == "," else ",")
+        # Amounts such as $5 or 12% are neither numbers nor, most likely, labels.
+        amounts = texts.str.fullmatch(r"[-(]?[$€£¥]? ?-?[0-9][0-9.,]* ?[%$€£¥]?\)?").to_numpy()
+        if (~np.isnan(numbers) | ~np.isnan(other) | amounts)[codes].mean() <= 0.5:
+            return None
+        if not self.from_file and len(texts) <= 21 and texts.str.fullmatch("[0-9]*").all():
+            # A few whole numbers that the user stored as text are labels.
+            if pd.api.types.infer_dtype(column) == "string":
+                return None
+        reason = f"that is not a number. Correct it, or write C({name}) if the column holds labels."
+        self.require(~np.isnan(numbers)[codes], subject, column, reason)
+        if self.decimal is None and (np.isnan(other) <= np.isnan(numbers)).all():
+            reason = "the comma could mark decimals or thousands. Say which with --decimal (decimal=)."
+            self.require(~texts.str.contains(",").to_numpy()[codes], subject, column, reason)
+        return numbers[codes]
