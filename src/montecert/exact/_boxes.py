@@ -1,0 +1,154 @@
+"""The variance-box envelope for Gaussian models. The proof is in docs/proofs.md."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from montecert.errors import NoExactRouteError
+from montecert.exact import _work
+from montecert.exact._box_bounds import bound_boxes
+from montecert.exact._envelope import Envelope, Proposals, Spread
+from montecert.exact._marginal import Marginal
+from montecert.models import CoefficientPrior, GaussianModel, RidgeSum, ScaleLaw, prior_ridges
+from montecert.rounding import Floats, Mask
+
+MOST_VARIANCES = 3
+_MOST_BOXES = 20_000
+# Splitting stops where variances would leave float64; the boxes beyond are still covered.
+_LOG_LIMIT = 600.0
+
+
+class _Slices:
+    """The prior's share of intervals of log variance, measured from the nearer tail to keep its digits."""
+
+    def __init__(self, law: ScaleLaw, lower: Floats, upper: Floats) -> None:
+        self.law = law
+        ends = np.exp(np.stack([lower, upper]) / 2)
+        below, above = law.chance(ends, above=False), law.chance(ends, above=True)
+        self.above: Mask = below[0] > 0.5
+        self.start = np.where(self.above, above[1], below[0])
+        self.share = np.maximum(np.where(self.above, above[0], below[1]) - self.start, 0.0)
+
+    def scales(self, chosen: slice | np.ndarray, fractions: Floats | float) -> Floats:
+        """The scales that lie these fractions of the way through the chosen slices."""
+        chances, above = self.start[chosen] + fractions * self.share[chosen], self.above[chosen]
+        scales = np.empty_like(chances)
+        scales[above] = self.law.inverse(chances[above], above=True)
+        scales[~above] = self.law.inverse(chances[~above], above=False)
+        return scales
+
+
+class BoxEnvelope(Envelope):
+    """Propose a box, then variances from their prior cut to it, then the effects from their Gaussian law."""
+
+    method = "variance-boxes"
+    facts = (
+        "the model is Gaussian given its variances, whose priors are proper and independent",
+        "the marginal likelihood is bounded on boxes that cover all variances from 0 to infinity",
+    )
+
+    def __init__(self, model: GaussianModel, draws: int, *, mixtures: bool) -> None:
+        """With `mixtures`, each Student-t or Laplace prior is one more variance.
+
+        Without, it is bounded by its peak, and the accept step restores it.
+        """
+        heavy = {} if mixtures else {at: prior for at, prior in enumerate(model.priors) if prior.mixing}
+        flat = CoefficientPrior("flat", ())
+        self.model = replace(model, priors=tuple(flat if at in heavy else prior for at, prior in enumerate(model.priors)))
+        self.restored = RidgeSum(prior_ridges(heavy, len(model.priors)), 0.0, len(model.priors))
+        self.laws = [prior.distribution for prior in model.scale_priors]
+        self.laws += [prior.mixing for prior in self.model.priors if prior.mixing]
+        with np.errstate(over="ignore", under="ignore", invalid="ignore", divide="ignore"):
+            self.marginal = Marginal(self.model)
+            self.batch = self.marginal.batch
+            masses = self._refine(draws)
+        total = float(np.logaddexp.reduce(masses))
+        self.chances = np.exp(masses - total)
+        self.cumulative = np.cumsum(self.chances)
+        self.slices = self._slices(self.lower, self.upper)
+        self.log_bound = total + self.marginal.data.log_constant + sum(prior.log_peak for prior in heavy.values())
+
+    def _slices(self, lower: Floats, upper: Floats) -> list[_Slices]:
+        return [_Slices(law, *ends) for law, *ends in zip(self.laws, lower.T, upper.T, strict=True)]
+
+    def _assess(self, lower: Floats, upper: Floats, inherited: Floats) -> list[Floats]:
+        """Each box's ends, bound, log prior share, likely value, and where it should be cut."""
+        log_share, inside = np.zeros(len(lower)), (lower + upper) / 2
+        for axis, slices in enumerate(self._slices(lower, upper)):
+            # A share that underflows is rounded up, so a far-off posterior is never silently lost.
+            log_share += np.log(np.maximum(slices.share, 1e-300))
+            low, high = lower[:, axis], upper[:, axis]
+            median = 2 * np.log(slices.scales(slice(None), 0.5))
+            near = np.where(np.isinf(low), np.clip(median, high - 3, high), np.clip(median, low, low + 3))
+            inside[:, axis] = np.where(np.isfinite(low + high), inside[:, axis], near)
+        bound, value, scores = bound_boxes(self.marginal, lower, upper, inside)
+        guess = self.marginal.data.guess
+        cuts = np.where(np.isinf(lower), 1.5 * upper - guess / 2 - 1.5, (lower + upper) / 2)
+        cuts = np.where(np.isinf(upper), 1.5 * lower - guess / 2 + 1.5, cuts)
+        scores = np.where((np.abs(cuts) < _LOG_LIMIT) & (upper - lower > 1e-7), scores, -np.inf)
+        cuts[scores < scores.max(axis=1, keepdims=True, initial=-1e300)] = np.nan
+        return [lower, upper, np.maximum(bound, inherited), log_share, value, cuts]
+
+    def _refine(self, draws: int) -> Floats:
+        """Split the boxes with the most excess mass while that saves work. Gives each box's log mass."""
+        axes, guess = len(self.laws), self.marginal.data.guess
+        corners = (np.arange(2**axes)[:, None] >> np.arange(axes)) % 2 == 1
+        boxes = self._assess(np.where(corners, guess, -np.inf), np.where(corners, np.inf, guess), np.full(2**axes, -np.inf))
+        for _ in range(400 if axes else 0):
+            lower, upper, bound, log_share, value, cuts = boxes
+            masses, likely = log_share - bound, np.nan_to_num(log_share - value, nan=-np.inf)
+            excess = masses + np.log1p(-np.exp(np.minimum(likely - masses, -1e-12)))
+            excess[np.isnan(cuts).all(axis=1)] = -np.inf
+            waste = np.logaddexp.reduce(excess) - np.logaddexp.reduce(likely)
+            # A box costs as much as several proposals, and doubling the boxes saves a part of the waste.
+            if waste < math.log(min(1.0, max(0.03, 10 * axes**2 * len(lower) / draws))) or len(lower) > _MOST_BOXES:
+                break
+            order = np.argsort(-excess, kind="stable")[: max(16, len(lower) // 3)]
+            chosen = order[excess[order] > min(excess[order[0]] - 4, np.logaddexp.reduce(likely) - 3)]
+            if not len(chosen):
+                break
+            axis = np.argmax(~np.isnan(cuts[chosen]), axis=1)
+            cut = np.arange(axes) == axis[:, None]
+            halves = self._assess(
+                np.vstack([lower[chosen], np.where(cut, cuts[chosen], lower[chosen])]),
+                np.vstack([np.where(cut, cuts[chosen], upper[chosen]), upper[chosen]]),
+                np.tile(bound[chosen], 2),
+            )
+            boxes = [np.concatenate([np.delete(old, chosen, axis=0), new]) for old, new in zip(boxes, halves, strict=True)]
+        self.lower, self.upper, self.bounds, log_share = boxes[:4]
+        if not np.isfinite(self.bounds).all():
+            raise NoExactRouteError(
+                "the model can fit the outcome exactly, so the likelihood has no bound as sigma goes to 0"
+                if self.model.noise and self.marginal.data.residual_squares == 0
+                else "the likelihood of the variances cannot be bounded in float64"
+            )
+        masses = log_share - self.bounds
+        lost = log_share <= math.log(1e-300)
+        if lost.any() and np.logaddexp.reduce(masses[lost]) > np.logaddexp.reduce(masses) - 40:
+            raise NoExactRouteError("the data lie too far in the tail of a scale's prior; widen that prior")
+        return masses
+
+    def propose(self, generator: np.random.Generator, thresholds: Floats) -> Proposals:
+        count, data = len(thresholds), self.marginal.data
+        chosen = np.searchsorted(self.cumulative[:-1], generator.random(count), side="right")
+        scales = np.empty((count, len(self.laws)))
+        for axis, slices in enumerate(self.slices):
+            fractions = (generator.integers(2**52, size=count) + 0.5) / 2**52
+            scales[:, axis] = slices.scales(chosen, fractions)
+        values, effects = self.marginal.sample(generator, scales**2)
+        log_weights = self.bounds[chosen] - values - self.restored.energy(effects[:, : self.restored.dimension].T)
+        points = np.hstack([effects, scales[:, : len(self.model.scale_priors)]])
+        return Proposals(points, log_weights, count * _work.marginal(data.local_effects, data.size))
+
+    def spread(self, direction: Floats) -> Spread | None:
+        positions = np.flatnonzero(direction)
+        if len(positions) != 1 or positions[0] < self.model.effects or direction[positions[0]] != 1:
+            return None
+        axis = positions[0] - self.model.effects
+        lows, highs = np.exp(self.lower[:, axis] / 2), np.exp(self.upper[:, axis] / 2)
+        endless = np.isinf(highs)
+        excesses = np.array([self.laws[axis].mean_excess(float(low)) for low in lows[endless]])
+        if not np.isfinite(excesses).all():
+            return None
+        return Spread(self.chances, lows, np.where(endless, lows, highs), float(self.chances[endless] @ excesses))

@@ -1,0 +1,104 @@
+"""What every exact route provides, and rejection sampling from it."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from montecert.certificate import Hypothesis, Status
+from montecert.errors import EnvelopeError
+from montecert.rounding import Floats, Mask
+
+# How far above 0 rounding alone can put a log weight.
+WEIGHT_TOLERANCE = 1e-6
+
+
+@dataclass(frozen=True)
+class Proposals:
+    """Points (one in each row), their log weights, and the nominal seconds of work that they took."""
+
+    points: Floats
+    log_weights: Floats
+    work: float
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Where the proposal law puts a quantity: in [lows_i, highs_i] with chance chances_i.
+
+    Unbounded pieces pass their ends by at most `overshoot`, averaged over the whole law.
+    """
+
+    chances: Floats
+    lows: Floats
+    highs: Floats
+    overshoot: float
+
+
+class Envelope(ABC):
+    """A density r and a number M, proved to satisfy (unnormalised posterior) <= M r everywhere."""
+
+    method: str
+    # The facts that building the envelope checked.
+    facts: tuple[str, ...]
+    log_bound: float
+    # The number of proposals that is best made at once.
+    batch: int
+
+    @abstractmethod
+    def propose(self, generator: np.random.Generator, thresholds: Floats) -> Proposals:
+        """Draw one point from r for each threshold.
+
+        A log weight may be replaced by a bound that lies on the same side of its threshold.
+        A NaN threshold therefore asks for the exact weight.
+        """
+
+    def spread(self, direction: Floats) -> Spread | None:
+        """The spread of direction . x under r, where it is known in closed form."""
+        return None
+
+    def diagnosis(self) -> str:
+        """A clause on why few proposals are accepted, where the route can tell."""
+        return ""
+
+    @property
+    def hypotheses(self) -> tuple[Hypothesis, ...]:
+        """The conditions under which accepted points are independent posterior draws."""
+        statements = (*self.facts, "no weight exceeded the envelope")
+        return tuple(Hypothesis(statement, Status.CHECKED) for statement in statements)
+
+
+def check_weights(log_weights: Floats) -> None:
+    """Stop the run if a weight contradicts the envelope."""
+    if not (log_weights <= WEIGHT_TOLERANCE).all():
+        raise EnvelopeError(
+            f"A proposal had log weight {np.max(log_weights):.3g}, where the proof allows at most 0. "
+            "No draws are returned. This is a fault in montecert; please report it with the model."
+        )
+
+
+def attempt(envelope: Envelope, generator: np.random.Generator, count: int) -> tuple[Proposals, Mask]:
+    """Make `count` proposals, and say which are accepted."""
+    thresholds = -generator.standard_exponential(count)
+    proposals = envelope.propose(generator, thresholds)
+    check_weights(proposals.log_weights)
+    return proposals, thresholds < proposals.log_weights
+
+
+def draw(envelope: Envelope, seed: np.random.SeedSequence, count: int, acceptance: float) -> tuple[Floats, int]:
+    """Exactly `count` draws, and the number of proposals up to the last of them.
+
+    `acceptance` is a guess that only sizes the batches.
+    """
+    generator = np.random.default_rng(seed)
+    kept, trials = [], 0
+    while count:
+        wanted = (count + math.sqrt(count * (1 - acceptance))) / acceptance + 1
+        size = math.ceil(wanted / math.ceil(wanted / envelope.batch))
+        proposals, accepted = attempt(envelope, generator, size)
+        chosen = np.flatnonzero(accepted)[:count]
+        kept.append(proposals.points[chosen])
+        count -= len(chosen)
+        trials += size if count else int(chosen[-1]) + 1
+    return np.concatenate(kept), trials

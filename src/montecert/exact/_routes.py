@@ -1,0 +1,114 @@
+"""Choose the exact route with the least predicted work."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from montecert.errors import NoExactRouteError
+from montecert.exact import _work
+from montecert.exact._boxes import MOST_VARIANCES, BoxEnvelope
+from montecert.exact._ellipsoid import EllipsoidEnvelope
+from montecert.exact._envelope import Envelope, attempt
+from montecert.exact._reduction import local_terms
+from montecert.exact._transport import TransportEnvelope
+from montecert.models import GaussianModel, RidgeSum, Target
+
+ROUTES = (EllipsoidEnvelope.method, TransportEnvelope.method, BoxEnvelope.method)
+_PILOT = 200
+# The transport envelope's tables take a few kilobytes a row.
+_MOST_TRANSPORT_ROWS = 400_000
+_MOST_ELLIPSOID_COEFFICIENTS = 100
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An envelope, with what its pilot predicts: the acceptance rate, and nominal seconds for each draw."""
+
+    envelope: Envelope
+    acceptance: float
+    work: float
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    name: str
+    least_work: float
+    build: Callable[[], Envelope]
+
+
+def _ridge_candidates(target: RidgeSum, draws: int) -> Iterator[_Candidate]:
+    rows, dimension = target.rows, target.dimension
+    whole = cache(target.laplace)
+    convex = whole if target.log_concave else target.convex_part().laplace
+    yield _Candidate(
+        EllipsoidEnvelope.method,
+        _work.ellipsoid_setup(rows, dimension) if dimension <= _MOST_ELLIPSOID_COEFFICIENTS else math.inf,
+        lambda: EllipsoidEnvelope(target, *whole()),
+    )
+    work = _work.transport_setup(rows, dimension) + draws * _work.transport_least(rows, dimension)
+    yield _Candidate(
+        TransportEnvelope.method,
+        work if rows <= _MOST_TRANSPORT_ROWS else math.inf,
+        lambda: TransportEnvelope(target, *convex()),
+    )
+
+
+def _gaussian_candidates(model: GaussianModel, draws: int) -> Iterator[_Candidate]:
+    scales, mixed = len(model.scale_priors), sum(prior.mixing is not None for prior in model.priors)
+    if scales > MOST_VARIANCES:
+        raise NoExactRouteError(
+            f"No exact route: the model has {scales} unknown scales (sigma and one for each group term), "
+            f"and exact sampling covers {MOST_VARIANCES}."
+        )
+    local = sum(model.terms[at].levels for at in local_terms(model))
+    size = model.effects - local
+    work = _work.reduction(len(model.outcome), size) + draws * _work.marginal(local, size)
+    if scales + mixed <= MOST_VARIANCES:
+        yield _Candidate(BoxEnvelope.method, work, lambda: BoxEnvelope(model, draws, mixtures=True))
+    else:
+        yield _Candidate(BoxEnvelope.method, work, lambda: BoxEnvelope(model, draws, mixtures=False))
+
+
+def _pilot(envelope: Envelope, generator: np.random.Generator, allowed: float) -> Plan:
+    """Try proposals, which are then discarded, until the rate is known or is plainly too low to afford."""
+    count, weight, work = 0, 0.0, 0.0
+    while count < _PILOT or (weight < 20 and work < 20 * allowed):
+        proposals, _ = attempt(envelope, generator, min(envelope.batch, max(_PILOT, count)))
+        count += len(proposals.points)
+        weight += float(np.exp(proposals.log_weights).sum())
+        work += proposals.work
+    acceptance = min(1.0, max(weight / count, 1e-300))
+    return Plan(envelope, acceptance, work / count / acceptance)
+
+
+def plan(target: Target, draws: int, budget: float, seed: np.random.SeedSequence, routes: tuple[str, ...]) -> Plan:
+    """The cheapest of `routes` whose predicted work is within `budget`, or else an error that says why not."""
+    candidates = _ridge_candidates(target, draws) if isinstance(target, RidgeSum) else _gaussian_candidates(target, draws)
+    generator = np.random.default_rng(seed)
+    best, limit, reasons = None, budget, []
+    for candidate in candidates:
+        if candidate.name not in routes:
+            continue
+        if candidate.least_work > limit:
+            amount = f"at least {candidate.least_work:.2g} s" if candidate.least_work < math.inf else "too much memory"
+            reasons.append(f"{candidate.name} would need {amount}")
+            continue
+        try:
+            found = _pilot(candidate.build(), generator, min(limit, 2.0) / draws)
+        except NoExactRouteError as error:
+            reasons.append(f"{candidate.name} fails because {error}")
+            continue
+        if found.work * draws <= limit:
+            best, limit = found, found.work * draws
+        else:
+            reasons.append(
+                f"{candidate.name} accepts about {found.acceptance:.1g} of its proposals and would need "
+                f"{found.work * draws:.2g} s{found.envelope.diagnosis()}"
+            )
+    if best is None:
+        cause = "; ".join(reasons) or f"{' and '.join(routes)} does not apply to this family"
+        raise NoExactRouteError(f"No exact route within the budget of {budget:g} s: {cause}.")
+    return best

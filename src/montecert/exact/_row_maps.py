@@ -1,0 +1,179 @@
+"""The increasing map T of each row in the transport envelope, and its one-dimensional proof.
+
+T is quadratic on each of many equal cells and grows like a square root beyond them. It is fitted so that
+T / spread is nearly standard normal under exp(-(phi - tilt t) / leverage), but the proof takes it as given.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import exprel, ndtri
+
+from montecert.errors import NoExactRouteError
+from montecert.models import Ridge
+from montecert.rounding import FUNCTION_ERROR, Floats, Integers, Mask
+
+# The cells reach out to where the row's law has fallen by this many nats.
+_FALL = 13.0
+
+
+@dataclass(frozen=True)
+class TiltedRows:
+    """Rows with their tuned constants, each a column."""
+
+    ridge: Ridge
+    anchor: Floats
+    tilt: Floats
+    weight: Floats
+    leverage: Floats
+
+    def __getitem__(self, rows: slice | Integers | Mask) -> "TiltedRows":
+        columns = (self.anchor, self.tilt, self.weight, self.leverage)
+        return TiltedRows(self.ridge[rows], *(column[rows] for column in columns))
+
+    @property
+    def spread(self) -> Floats:
+        """The standard deviation that the Gaussian proposal gives each row."""
+        return np.sqrt(self.leverage / self.weight)
+
+    def energy(self, moves: Floats) -> Floats:
+        """The tilted energy phi(t) - tilt t."""
+        return self.ridge.value(moves) - self.tilt * moves
+
+    def span(self) -> Floats:
+        """The two ends of the range that holds nearly all of each row's law."""
+        level = self.energy(self.anchor) + _FALL * self.leverage
+        unit = self.spread * np.array([-1.0, 1.0])
+        outer = np.full(unit.shape, 20.0)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for step in 16 * 0.5 ** np.arange(11):
+                outer -= step * ~(self.energy(self.anchor + unit * np.exp(outer - step)) < level)
+        return self.anchor + unit * np.exp(outer)
+
+    def moments(self) -> tuple[Floats, Floats]:
+        """Rough values of the mean and the entropy of each row's law."""
+        ends = self.span()
+        width = (ends[:, 1:] - ends[:, :1]) / 40
+        moves = ends[:, :1] + width * (np.arange(40) + 0.5)
+        fall = self.energy(moves)
+        fall = (fall - fall.min(axis=1, keepdims=True)) / self.leverage
+        density = np.exp(-fall)
+        total = density.sum(axis=1, keepdims=True)
+        mean = (density * moves).sum(axis=1, keepdims=True) / total
+        return mean, np.log(total * width) + (density * fall).sum(axis=1, keepdims=True) / total
+
+    def cells_needed(self, ends: Floats) -> Integers:
+        """How many cells resolve each row's sharpest bend, the more finely the more the row counts."""
+        moves = np.hstack([ends, self.anchor, np.clip(-self.ridge.offset, ends[:, :1], ends[:, 1:])])
+        bend = self.ridge.stand_in(moves, self.leverage)[2].max(axis=1, keepdims=True) / self.leverage
+        cells = (ends[:, 1:] - ends[:, :1]) * np.sqrt(bend) * 30 * self.leverage**0.2
+        return np.clip(cells[:, 0], 48, 1024).astype(np.intp)
+
+
+def _normal_scores(fall: Floats, rise: Floats) -> tuple[Floats, Floats]:
+    """The normal score of the law exp(-fall) at each knot, and its slope. Lengths are in cells."""
+    density = np.exp(-fall)
+    lowest, step = np.minimum(fall[:, 1:], fall[:, :-1]), np.abs(np.diff(fall))
+    cells = np.exp(np.minimum(np.diff(rise) / 12, 0.5) - lowest) * exprel(-step)
+    # The square-root tails hold a little more mass than the end tangents do.
+    tails = 1.02 * density[:, [0, -1]] / np.abs(rise[:, [0, -1]])
+    masses = np.hstack([tails[:, :1], cells, tails[:, 1:]])
+    total = masses.sum(axis=1, keepdims=True)
+    below = np.cumsum(masses, axis=1)[:, :-1]
+    above = np.cumsum(masses[:, ::-1], axis=1)[:, -2::-1]
+    scores = np.copysign(ndtri(np.minimum(below, above) / total), below - above)
+    return scores, math.sqrt(2 * math.pi) * np.exp(scores**2 / 2 - fall) / total
+
+
+class RowMaps:
+    """The maps of a block of rows, with `log_bound` >= the sum over its rows of
+
+        sup over t of  tilt t - phi(t) + weight T(t)^2 / 2 - c log T'(t) + drift |t|,
+
+    for every c within a factor 1 +- `doubt` of the leverage. Drift and doubt absorb rounding errors.
+    """
+
+    def __init__(self, rows: TiltedRows, ends: Floats, cells: int, drift: Floats, doubt: float) -> None:
+        self.cells = cells
+        self.width = (ends[:, 1:] - ends[:, :1]) / cells
+        knots = ends[:, :1] + self.width * np.arange(cells + 1)
+        energy, slope = rows.energy(knots), rows.ridge.slope(knots) - rows.tilt
+        fall = (energy - energy.min(axis=1, keepdims=True)) / rows.leverage
+        scores, score_slopes = _normal_scores(fall, slope * self.width / rows.leverage)
+
+        # On a cell, T = heights + linear f + quadratic f^2 for f in [0, 1].
+        heights = rows.spread * scores
+        climb = np.diff(heights)
+        quadratic = np.clip(rows.spread * np.diff(score_slopes) / 2, -0.9 * climb, 0.9 * climb)
+        linear = climb - quadratic
+
+        # Rounding can only have lowered the energy and flattened it by these amounts.
+        value_size, slope_size = rows.ridge.magnitudes(knots)
+        slope_error = FUNCTION_ERROR * (slope_size + np.abs(rows.tilt)) + drift
+        energy = energy - FUNCTION_ERROR * (value_size + np.abs(rows.tilt * knots) + rows.leverage)
+        energy -= drift * np.abs(knots) + slope_error * self.width
+
+        # The steepest tails along which the bracket cannot grow.
+        sides = np.array([-1.0, 1.0])
+        self.tail_height = heights[:, [0, -1]] * sides
+        decay = (slope[:, [0, -1]] * sides - slope_error[:, [0, -1]]) / (1 + 2 * doubt)
+        self.tail_slope = self.width * decay / (rows.weight * self.tail_height + rows.leverage / self.tail_height)
+        if not ((climb > 0).all() and (self.tail_height > 0).all() and (self.tail_slope > 0).all()):
+            raise NoExactRouteError("some row's tails cannot be bounded in float64")
+
+        def bracket(floor: Floats, height: Floats, steepness: Floats) -> Floats:
+            logarithm = np.log(steepness / self.width)
+            gain = rows.weight * height**2 / 2
+            return (1 + doubt) * gain - floor + rows.leverage * (doubt * np.abs(logarithm) - logarithm)
+
+        # Each cell is cut where its two end tangents meet. On each part the bracket is then convex, up to
+        # the sag of T^2, and so is largest at an end.
+        slope = slope * self.width
+        left, right = energy[:, :-1], energy[:, 1:]
+        cut = np.clip((slope[:, 1:] - (right - left)) / np.maximum(np.diff(slope), 1e-300), 0.0, 1.0)
+        floor = np.minimum(left + slope[:, :-1] * cut, right - slope[:, 1:] * (1 - cut))
+        top = bracket(floor, heights[:, :-1] + cut * (linear + cut * quadratic), linear + 2 * cut * quadratic)
+        top = np.maximum(top, bracket(left, heights[:, :-1], linear))
+        top = np.maximum(top, bracket(right, heights[:, 1:], linear + 2 * quadratic))
+        bend = (climb - np.abs(quadratic)) ** 2
+        bend += 2 * np.minimum(heights[:, :-1] * quadratic, heights[:, 1:] * quadratic)
+        top += (1 + doubt) * rows.weight * np.maximum(-bend, 0.0) / 8
+        tails = bracket(energy[:, [0, -1]], self.tail_height, self.tail_slope)
+        self.log_bound = math.fsum(np.maximum(top.max(axis=1), tails.max(axis=1)))
+
+        self.tables = heights[:, :-1].ravel(), linear.ravel(), quadratic.ravel()
+        self.starts = cells * np.arange(len(knots))[:, None]
+        self.locate = np.hstack([rows.ridge.design, -ends[:, :1]]) / self.width
+        self.gather = np.ascontiguousarray((rows.ridge.design * rows.weight).T)
+
+    def apply(self, points: Floats, slopes: Floats) -> Floats:
+        """The sum of weight_i T_i a_i at each column of `points`, which has a last row of ones.
+
+        Each T_i' times its cell width is written to `slopes`.
+        """
+        position = self.locate @ points
+        outside = None
+        if position.min() < 0 or position.max() >= self.cells:
+            outside = np.nonzero((position < 0) | (position >= self.cells))
+            beyond = position[outside]
+            position[outside] = 0.0
+        whole = np.floor(position)
+        position -= whole
+        index = whole.astype(np.intp)
+        index += self.starts
+        heights, linear, quadratic = self.tables
+        # The indices are in range; "clip" only skips NumPy's slower checked path.
+        curve = quadratic.take(index, mode="clip", out=whole)
+        curve *= position
+        values = linear.take(index, mode="clip")
+        values += curve
+        np.add(values, curve, out=slopes)
+        values *= position
+        values += heights.take(index, mode="clip", out=whole)
+        if outside is not None:
+            where = outside[0], (beyond > 0).astype(np.intp)
+            height, steepness = self.tail_height[where], self.tail_slope[where]
+            size = np.sqrt(height * (height + 2 * steepness * np.maximum(-beyond, beyond - self.cells)))
+            values[outside], slopes[outside] = np.copysign(size, beyond), height * steepness / size
+        return self.gather @ values

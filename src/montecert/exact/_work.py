@@ -1,0 +1,59 @@
+"""Operation counts, in nominal seconds of one core. Routes are chosen by these and never by a clock."""
+
+_ELEMENT = 1e-9
+_MULTIPLY = 6e-11
+
+
+def data_pass(rows: int, points: int, dimension: int) -> float:
+    """The energy of every row at each point."""
+    return rows * points * (6 * _ELEMENT + dimension * _MULTIPLY)
+
+
+def transport_map(rows: int, points: int, dimension: int) -> float:
+    """One evaluation of Theta."""
+    return rows * points * (10 * _ELEMENT + 2 * dimension * _MULTIPLY)
+
+
+def transport_product(rows: int, points: int, dimension: int) -> float:
+    """One product with its Jacobian."""
+    return rows * points * (_ELEMENT + dimension * _MULTIPLY)
+
+
+def transport_determinant(rows: int, points: int, dimension: int) -> float:
+    """The determinant of its Jacobian."""
+    return points * (rows * dimension * (_ELEMENT + dimension * _MULTIPLY) + factorisation(dimension))
+
+
+def transport_setup(rows: int, dimension: int) -> float:
+    """Tuning and proving every row."""
+    return rows * (15_000 * _ELEMENT + 30 * dimension**2 * _MULTIPLY) + 0.005
+
+
+def transport_least(rows: int, dimension: int) -> float:
+    """A proposal on the easiest data."""
+    return 3 * transport_map(rows, 1, dimension) + data_pass(rows, 1, dimension)
+
+
+def ellipsoid_setup(rows: int, dimension: int) -> float:
+    """A dozen expansions, each with its cubic tensor."""
+    return 12 * (rows * (200 * _ELEMENT + dimension**3 * _MULTIPLY / 2) + 30 * dimension**4 * _MULTIPLY)
+
+
+def squeeze(points: int, dimension: int) -> float:
+    """Drawing points and evaluating the Taylor bounds there."""
+    return points * ((100 + 25 * dimension + dimension**2) * _ELEMENT + dimension**3 * _MULTIPLY)
+
+
+def factorisation(size: int) -> float:
+    """One small Cholesky factor."""
+    return (200 + 5 * size**2) * _ELEMENT + size**3 * _MULTIPLY
+
+
+def marginal(local: int, size: int) -> float:
+    """One Gaussian marginal likelihood, with `local` block-diagonal effects and `size` dense ones."""
+    return local * ((20 + 3 * size) * _ELEMENT + size**2 * _MULTIPLY) + 2 * factorisation(size + 1)
+
+
+def reduction(rows: int, size: int) -> float:
+    """The sufficient statistics of a Gaussian model."""
+    return rows * size * (10 * _ELEMENT + 4 * size * _MULTIPLY)
