@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-__all__ = ["EnvelopeError", "InputError", "NoExactRouteError", "suggestion"]
+__all__ = ["EnvelopeError", "InputError", "NoExactRouteError", "printable", "suggestion"]
 
 
 class InputError(ValueError):
@@ -26,3 +26,8 @@ def suggestion(name: str, known: Iterable[str]) -> str:
         return f"Did you mean {folded[near[0]]!r}?"
     more = f" and {len(names) - 12} more" if len(names) > 12 else ""
     return f"Choose from {', '.join(map(repr, names[:12]))}{more}."
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelled out, so that a label cannot drive a terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

@@ -1,6 +1,7 @@
 """Bounds on float64 rounding error, and outward rounding for display."""
 
 import math
+from collections.abc import Iterable
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 import numpy as np
@@ -16,6 +17,7 @@ __all__ = [
     "least_eigenvalue_bound",
     "round_up",
     "sum_error",
+    "triangular_factor",
 ]
 
 Floats = NDArray[np.float64]
@@ -50,6 +52,17 @@ def least_eigenvalue_bound(matrix: Floats) -> float:
     residual = np.abs(shifted - factor @ factor.T)
     residual += sum_error(size) * (np.abs(factor) @ np.abs(factor).T + np.abs(shifted) + np.abs(symmetric))
     return math.nextafter(shift - 1.01 * float(np.linalg.norm(residual)), -math.inf)
+
+
+def triangular_factor(blocks: Iterable[Floats], columns: int) -> Floats:
+    """R with R'R = A'A, for the rows A of all blocks. Unlike A'A, it keeps nearly collinear columns' digits."""
+    factors, step = [np.zeros((columns, columns))], max(2048, 4 * columns)
+    for block in blocks:
+        for start in range(0, len(block), step):
+            factors.append(np.linalg.qr(block[start : start + step], mode="r"))
+            if len(factors) > 16:
+                factors = [np.linalg.qr(np.vstack(factors), mode="r")]
+    return np.asarray(np.linalg.qr(np.vstack(factors), mode="r"), dtype=np.float64)
 
 
 def _rounded(value: float, digits: int, direction: str) -> str:

@@ -1,6 +1,7 @@
 """Exact intervals from counts. `miss` is the chance that an interval misses, split evenly between its ends."""
 
-import numpy as np
+from bisect import bisect_left
+
 from scipy.special import betainc, betainccinv, betaincinv
 
 # Spending a hair less than the allowed level covers the error of the incomplete beta function.
@@ -30,8 +31,7 @@ def quantile_ranks(count: int, level: float, miss: float) -> tuple[int, int]:
 
     Rank 0 stands for minus infinity and rank `count + 1` for plus infinity.
     """
-    ranks = np.arange(1, count + 1)
-    allowed = _MARGIN * miss / 2
-    too_high = betainc(count - ranks + 1, ranks, 1 - level)
-    too_low = betainc(ranks, count - ranks + 1, level)
-    return int(np.count_nonzero(too_high <= allowed)), count + 1 - int(np.count_nonzero(too_low <= allowed))
+    ranks, allowed = range(1, count + 1), _MARGIN * miss / 2
+    lower = bisect_left(ranks, True, key=lambda rank: bool(betainc(count - rank + 1, rank, 1 - level) > allowed))
+    upper = bisect_left(ranks, True, key=lambda rank: bool(betainc(rank, count - rank + 1, level) <= allowed))
+    return lower, upper + 1

@@ -6,7 +6,7 @@ import numpy as np
 
 from montecert.errors import NoExactRouteError
 from montecert.models import GaussianModel, GroupTerm
-from montecert.rounding import Floats, Integers
+from montecert.rounding import Floats, Integers, triangular_factor
 
 
 def local_terms(model: GaussianModel) -> list[int]:
@@ -107,17 +107,16 @@ class Reduction:
                 pairs = other.index * term.levels + term.index
                 parts.append(np.bincount(pairs, unit * other.values, other.levels * term.levels).reshape(other.levels, -1))
             summary[:] = np.vstack([*parts, np.bincount(term.index, unit * model.outcome, term.levels)])
-        factors, step = [np.zeros((self.size + 1, self.size + 1))], max(4096, 4 * self.size)
-        for start in range(0, len(model.outcome), step):
-            rows = slice(start, start + step)
+
+        def remainder(rows: slice) -> Floats:
             indicators = [(term.index[rows, None] == np.arange(term.levels)) * term.values[rows, None] for term in dense]
             piece = np.hstack([model.design[rows], *indicators, model.outcome[rows, None]])
             for summary, unit, term in zip(self.between, units, local, strict=True):
                 piece -= unit[rows, None] * summary.T[term.index[rows]]
-            factors.append(np.linalg.qr(piece, mode="r"))
-            if len(factors) > 16:
-                factors = [np.linalg.qr(np.vstack(factors), mode="r")]
-        return np.linalg.qr(np.vstack(factors), mode="r")
+            return piece
+
+        pieces = (remainder(slice(start, start + 4096)) for start in range(0, len(model.outcome), 4096))
+        return triangular_factor(pieces, self.size + 1)
 
     def _coordinates(self, within: Floats, others: Floats, plain: list[int], mixed: list[int], blocks: list[Integers]) -> Floats:
         """A change of columns that whitens the plain coefficients and takes a rough fit off the outcome."""

@@ -1,8 +1,10 @@
 """Tables, formulas, families and priors, all ending in one `Target`.
 
-This file exports only what samplers see, so that they load neither pandas nor formulae.
+Tables and formulas are in `regression`, so that samplers load neither pandas nor formulae.
 """
 
+from montecert.models._arithmetic import FUNCTIONS, compute
+from montecert.models._description import Description, Variable
 from montecert.models._gaussian import GaussianModel, GroupTerm
 from montecert.models._priors import CoefficientPrior, ScaleLaw, ScalePrior, prior_ridges
 from montecert.models._ridges import Ridge, RidgeSum, gram
@@ -10,7 +12,9 @@ from montecert.models._ridges import Ridge, RidgeSum, gram
 Target = RidgeSum | GaussianModel
 
 __all__ = [
+    "FUNCTIONS",
     "CoefficientPrior",
+    "Description",
     "GaussianModel",
     "GroupTerm",
     "Ridge",
@@ -18,6 +22,8 @@ __all__ = [
     "ScaleLaw",
     "ScalePrior",
     "Target",
+    "Variable",
+    "compute",
     "gram",
     "prior_ridges",
 ]

@@ -7,7 +7,7 @@ import numpy as np
 
 from montecert.errors import NoExactRouteError
 from montecert.models._shapes import Shape
-from montecert.rounding import Floats, Integers, Mask, sum_error
+from montecert.rounding import Floats, Integers, Mask, sum_error, triangular_factor
 
 # Elements in a working array that still fits a core's cache beside its companions.
 _TILE = 2**15
@@ -101,13 +101,17 @@ class RidgeSum:
         """The same without its non-convex rows. Those are never negative, so this density is larger."""
         return replace(self, ridges=tuple(ridge for ridge in self.ridges if ridge.shape.convex))
 
-    def moved(self, centre: Floats, basis: Floats) -> "RidgeSum":
-        """The density of u, where x = centre + basis u."""
+    def along(self, centre: Floats, basis: Floats) -> "RidgeSum":
+        """The same function, of u, where x = centre + basis u."""
         ridges = tuple(
             replace(ridge, design=ridge.design @ basis, offset=ridge.offset + ridge.design @ centre[:, None])
             for ridge in self.ridges
         )
-        return RidgeSum(ridges, self.log_constant + float(np.linalg.slogdet(basis)[1]), basis.shape[1])
+        return RidgeSum(ridges, self.log_constant, basis.shape[1])
+
+    def moved(self, centre: Floats, basis: Floats) -> "RidgeSum":
+        """The density of u, where x = centre + basis u."""
+        return replace(self.along(centre, basis), log_constant=self.log_constant + float(np.linalg.slogdet(basis)[1]))
 
     def check_move(self, centre: Floats, basis: Floats) -> None:
         """Refuse a move whose rounding would shift some row by a visible part of its posterior spread."""
@@ -122,13 +126,8 @@ class RidgeSum:
 
     def whitening(self, weights: Sequence[Floats]) -> Floats:
         """A basis in which the sum of weight_i a_i a_i' is the identity."""
-        # QR, not a Gram matrix, so that nearly collinear columns keep their digits.
-        factors = [np.zeros((self.dimension, self.dimension))]
-        for ridge, weight in zip(self.ridges, weights, strict=True):
-            for start in range(0, len(ridge), 4096):
-                rows = slice(start, start + 4096)
-                factors.append(np.linalg.qr(ridge.design[rows] * np.sqrt(weight[rows]), mode="r"))
-        triangle = np.linalg.qr(np.vstack(factors), mode="r")
+        blocks = (ridge.design * np.sqrt(weight) for ridge, weight in zip(self.ridges, weights, strict=True))
+        triangle = triangular_factor(blocks, self.dimension)
         if not (np.abs(np.diag(triangle)) > 1e-13 * np.linalg.norm(triangle, axis=0)).all():
             raise NoExactRouteError("the data and the light-tailed priors leave some coefficients undetermined")
         return np.linalg.inv(triangle)

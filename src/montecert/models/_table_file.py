@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Collection
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
@@ -17,6 +18,15 @@ from montecert.models._table import Table
 _SEPARATORS = ",;\t|"
 # Titles and comments above the header are skipped, up to this many lines.
 _PREAMBLE = 100
+
+
+@dataclass(frozen=True)
+class FileFormat:
+    """What the user said about a file. The rest is read from the file itself."""
+
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
 
 
 def _utf8(path: Path, encoding: str | None) -> bytes:
@@ -76,22 +86,15 @@ def _survey(content: bytes, separator: str, skipped: int) -> tuple[list[str], li
 
 
 def read_table(
-    path: Path,
-    wanted: Collection[str],
-    labels: Collection[str],
-    *,
-    everything: bool,
-    separator: str | None,
-    decimal: str | None,
-    encoding: str | None,
+    path: Path, wanted: Collection[str], labels: Collection[str], form: FileFormat, *, everything: bool
 ) -> Table:
     """Read the `wanted` columns, or `everything`. Those in `labels` stay text, so that 1.1 is not 1.10."""
-    separator = "\t" if separator in ("tab", "\\t") else separator
+    separator = "\t" if form.separator in ("tab", "\\t") else form.separator
     if separator is not None and (len(separator) != 1 or not separator.isascii() or separator in '"\r\n'):
         raise InputError(f"The separator must be one character such as ',' or ';', or 'tab', not {separator!r}.")
-    if decimal not in (None, ".", ","):
-        raise InputError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
-    content = _utf8(path, encoding)
+    if form.decimal not in (None, ".", ","):
+        raise InputError(f"The decimal mark must be '.' or ',', not {form.decimal!r}.")
+    content = _utf8(path, form.encoding)
     try:
         skipped, separator = _find_header(content, wanted, separator or _SEPARATORS)
     except csv.Error as error:
@@ -121,5 +124,5 @@ def read_table(
         return frame if all(lines) else frame[np.array(lines) > 0]
 
     frame = parse([at for at in used if header[at] in labels])
-    decimal = decimal or decimal_mark(frame, labels)
+    decimal = form.decimal or decimal_mark(frame, labels)
     return Table(parse(used) if decimal == "," else frame, from_file=True, decimal=decimal)

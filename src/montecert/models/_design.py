@@ -1,0 +1,127 @@
+"""The design matrix and the group indices of a formula, with Bambi's names."""
+
+import ast
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import product
+
+import numpy as np
+from formulae.contrasts import pick_contrasts
+
+from montecert.errors import InputError
+from montecert.models._formula import MOST_COEFFICIENTS, Formula, Leaf, Term, term_name
+from montecert.models._leaves import Columns, evaluate, numbers
+from montecert.models._table import Factor, Table
+from montecert.rounding import Floats
+
+_MOST_CELLS = 500_000_000
+
+
+@dataclass(frozen=True)
+class Coefficient:
+    """One column's name: its term, and its label if the term can have several columns."""
+
+    term: str
+    label: str | None = None
+
+    def __str__(self) -> str:
+        return self.term if self.label is None else f"{self.term}[{self.label}]"
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """One column whose coefficient varies between the levels of a factor."""
+
+    name: str
+    factor: Factor
+    values: Floats
+
+
+class Design:
+    """The fixed columns, the offset and the groupings of a formula."""
+
+    def __init__(self, formula: Formula, table: Table) -> None:
+        self._rows = len(table)
+        self._evaluate = cache(partial(evaluate, table=table))
+        self.coefficients, self.matrix = self._expand(formula.terms)
+        self.has_intercept = () in formula.terms
+        self.offset = sum((_offset(leaf, table) for leaf in formula.offsets), np.zeros(len(table)))
+        self.groupings: list[Grouping] = []
+        for grouping in dict.fromkeys(grouping for _, grouping in formula.groups):
+            factor = self._cross(grouping)
+            slopes, matrix = self._expand([slope for slope, other in formula.groups if other == grouping])
+            for slope, values in zip(slopes, matrix.T, strict=True):
+                effect = "1" if slope == Coefficient("Intercept") else str(slope)
+                self.groupings.append(Grouping(f"{effect}|{term_name(grouping)}", factor, values))
+        self._evaluate.cache_clear()
+
+    def _cross(self, grouping: Term) -> Factor:
+        """The combinations of levels that occur."""
+        crossed = Factor(np.zeros(self._rows, np.intp), ("",))
+        for at, leaf in enumerate(grouping):
+            factor = self._evaluate(leaf, grouping=True)
+            assert isinstance(factor, Factor)
+            pairs, codes = np.unique(crossed.codes * len(factor.levels) + factor.codes, return_inverse=True)
+            parts = (divmod(pair, len(factor.levels)) for pair in pairs.tolist())
+            names = (f"{crossed.levels[old]}{':' if at else ''}{factor.levels[new]}" for old, new in parts)
+            crossed = Factor(codes, tuple(names))
+        return crossed
+
+    def _codings(self, terms: Sequence[Term]) -> list[tuple[Term, dict[str, bool]]]:
+        """Each block of columns, and which of its factors keep their first level, so that none is redundant."""
+        families: dict[frozenset[Leaf], dict[Term, list[str]]] = {}
+        for term in sorted(terms, key=len):
+            factors = [leaf for leaf in term if isinstance(self._evaluate(leaf), Factor)]
+            if len(factors) > 9:
+                raise InputError(f"The term {term_name(term)!r} crosses more than 9 factors.")
+            families.setdefault(frozenset(term) - set(factors), {})[term] = [leaf.name for leaf in factors]
+        chosen = {term: codings for family in families.values() for term, codings in pick_contrasts(family).items()}
+        return [
+            (tuple(leaf for leaf in term if leaf.name in coding or isinstance(self._evaluate(leaf), Columns)), coding)
+            for term in terms
+            for coding in chosen[term]
+        ]
+
+    def _labels(self, leaf: Leaf, coding: dict[str, bool]) -> Sequence[str | None]:
+        value = self._evaluate(leaf)
+        if isinstance(value, Columns):
+            return value.labels or [None]
+        if len(value.levels) == 1 and not coding[leaf.name]:
+            raise InputError(f"{leaf.name!r} has the one level {value.levels[0]!r}, so it has no effect to estimate.")
+        return value.levels if coding[leaf.name] else value.levels[1:]
+
+    def _expand(self, terms: Sequence[Term]) -> tuple[list[Coefficient], Floats]:
+        blocks = [(term, [self._labels(leaf, coding) for leaf in term]) for term, coding in self._codings(terms)]
+        widths = [math.prod(map(len, labels)) for _, labels in blocks]
+        if sum(widths) > min(MOST_COEFFICIENTS, _MOST_CELLS / self._rows):
+            widest = term_name(blocks[int(np.argmax(widths))][0])
+            raise InputError(
+                f"The formula gives {sum(widths):,} coefficients, {max(widths):,} of them from {widest!r}. The limit "
+                f"is {MOST_COEFFICIENTS:,}, or {_MOST_CELLS:,} cells in all. For many levels, write (1|group)."
+            )
+        names: list[Coefficient] = []
+        matrix = np.ones((sum(widths), self._rows))
+        for term, labels in blocks:
+            values = [self._evaluate(leaf) for leaf in term]
+            for choice in product(*map(enumerate, labels)):
+                for value, kept, (at, _) in zip(values, labels, choice, strict=True):
+                    if isinstance(value, Factor):
+                        matrix[len(names)] *= value.codes == at + len(value.levels) - len(kept)
+                    else:
+                        with np.errstate(over="ignore"):
+                            matrix[len(names)] *= value.values[:, at]
+                parts = [label for _, label in choice if label is not None]
+                names.append(Coefficient(term_name(term) or "Intercept", ", ".join(parts) if parts else None))
+                size = np.abs(matrix[len(names) - 1]).max()
+                if not (size == 0 or 1e-100 < size < 1e100):
+                    raise InputError(f"{str(names[-1])!r} reaches {size:g}. Rescale it to between 1e-100 and 1e100.")
+        return names, matrix.T
+
+
+def _offset(leaf: Leaf, table: Table) -> Floats:
+    assert isinstance(leaf.tree, ast.Call)
+    if len(leaf.tree.args) != 1 or leaf.tree.keywords:
+        raise InputError("offset() takes exactly one argument, as in offset(log(exposure)).")
+    return numbers(leaf.tree.args[0], table)
