@@ -1,1 +1,36 @@
-"""Monte Carlo with certificates."""
+"""Monte Carlo with certificates: exact posterior draws, and proof of how wrong the answer can be."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from montecert.certificate import Certificate, Grade, Hypothesis, Status
+from montecert.errors import EnvelopeError, InputError, NoExactRouteError
+
+if TYPE_CHECKING:
+    from montecert.results import Posterior
+    from montecert.runs import fit
+
+__all__ = [
+    "Certificate",
+    "EnvelopeError",
+    "Grade",
+    "Hypothesis",
+    "InputError",
+    "NoExactRouteError",
+    "Posterior",
+    "Status",
+    "fit",
+]
+
+# These load NumPy, SciPy and pandas, so they wait until they are asked for.
+_HOMES = {"Posterior": "montecert.results", "fit": "montecert.runs"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'montecert' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -74,12 +74,19 @@ class Certificate:
         object.__setattr__(self, "hypotheses", tuple(self.hypotheses))
         object.__setattr__(self, "grade", grade_of(self.hypotheses))
 
-    def __str__(self) -> str:
+    @property
+    def headline(self) -> str:
+        """The claim in one line, with its ends rounded outward."""
         from montecert.rounding import format_interval
 
-        lines = [
+        return (
             f"{self.quantity} lies in {format_interval(self.lower, self.upper)} "
-            f"with {100 * self.confidence:.10g}% confidence ({self.grade})",
+            f"with {100 * self.confidence:.10g}% confidence ({self.grade})"
+        )
+
+    def __str__(self) -> str:
+        lines = [
+            self.headline,
             f"  by: {self.theorem}",
             *(f"  {hypothesis.status}: {hypothesis.statement}" for hypothesis in self.hypotheses),
         ]

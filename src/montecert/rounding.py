@@ -15,7 +15,6 @@ __all__ = [
     "Mask",
     "format_interval",
     "least_eigenvalue_bound",
-    "round_up",
     "sum_error",
     "triangular_factor",
 ]
@@ -68,11 +67,6 @@ def triangular_factor(blocks: Iterable[Floats], columns: int) -> Floats:
 def _rounded(value: float, digits: int, direction: str) -> str:
     number = float(Context(prec=digits, rounding=direction).create_decimal(repr(value)))
     return f"{number:.{digits}g}"
-
-
-def round_up(value: float, digits: int) -> str:
-    """`value` to `digits` significant digits, never less than it."""
-    return _rounded(float(value), digits, ROUND_CEILING)
 
 
 def format_interval(lower: float, upper: float) -> str:

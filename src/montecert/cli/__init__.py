@@ -1,1 +1,5 @@
-"""Pending."""
+"""The `montecert` command: parse arguments, call one public function, print."""
+
+from montecert.cli._main import main
+
+__all__ = ["main"]

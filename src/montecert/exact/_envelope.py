@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +35,18 @@ class Spread:
     lows: Floats
     highs: Floats
     overshoot: float
+
+    def excess(self, low: float, high: float) -> tuple[float, float]:
+        """Bounds on the mean amounts by which the quantity falls below `low` and rises above `high`."""
+        below, above = (float(self.chances @ np.maximum(gap, 0.0)) for gap in (low - self.lows, self.highs - high))
+        return below + self.overshoot, above + self.overshoot
+
+    def clipping(self, allowed: float) -> tuple[float, float]:
+        """The narrowest ends past which the bounded pieces add at most `allowed` to each excess."""
+        lows, highs, limit = np.unique(self.lows)[::-1], np.unique(self.highs), allowed + self.overshoot
+        low = lows[bisect_left(lows, True, key=lambda end: self.excess(end, end)[0] <= limit)]
+        high = highs[bisect_left(highs, True, key=lambda end: self.excess(end, end)[1] <= limit)]
+        return float(min(low, high)), float(max(low, high))
 
 
 class Envelope(ABC):

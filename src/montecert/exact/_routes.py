@@ -28,6 +28,7 @@ class Plan:
     """An envelope, with what its pilot predicts: the acceptance rate, and nominal seconds for each draw."""
 
     envelope: Envelope
+    dimension: int
     acceptance: float
     work: float
 
@@ -81,7 +82,7 @@ def _pilot(envelope: Envelope, generator: np.random.Generator, allowed: float) -
         weight += float(np.exp(proposals.log_weights).sum())
         work += proposals.work
     acceptance = min(1.0, max(weight / count, 1e-300))
-    return Plan(envelope, acceptance, work / count / acceptance)
+    return Plan(envelope, proposals.points.shape[1], acceptance, work / count / acceptance)
 
 
 def plan(target: Target, draws: int, budget: float, seed: np.random.SeedSequence, routes: tuple[str, ...]) -> Plan:

@@ -1,0 +1,5 @@
+"""Run the command as `python -m montecert`."""
+
+from montecert.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,62 @@
+"""Decide, for each draw, whether an event holds."""
+
+import ast
+import re
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from montecert.errors import InputError
+from montecert.models import FUNCTIONS, compute
+from montecert.results._draws import Draws
+from montecert.rounding import Mask
+
+Event = str | Callable[[Draws], ArrayLike]
+
+
+def _from_text(text: str, draws: Draws) -> ArrayLike:
+    # Parameters' names hold brackets and bars, so they are hidden from Python's grammar, the longest first.
+    names = sorted((name for name in draws.positions if name in text), key=len, reverse=True)
+    known = "|".join(map(re.escape, names)) or "(?!)"
+    pattern = rf"`([^`]+)`|(?<![\w.])({known})(?![\w.\[(])|(?<![\w.])((?:1\||[^\W\d])[\w.|:]*+(?:\[[^]]*\])?+)(?!\s*\()|[&|^]"
+    hidden: list[str] = []
+
+    def hide(match: re.Match[str]) -> str:
+        if match[0] in ("&", "|", "^") or match[3] in ("and", "or", "not"):
+            return {"&": " and ", "|": " or ", "^": "**"}.get(match[0], match[0])
+        hidden.append(match[1] or match[0])
+        return f"parameter{len(hidden) - 1}"
+
+    try:
+        tree = ast.parse(re.sub(pattern, hide, text).strip(), mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        raise InputError(f"Cannot read the event {text[:80]!r}. Write a comparison, like 'age < 0'.") from None
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and re.fullmatch(r"parameter\d+", node.id):
+            node.id = hidden[int(node.id.removeprefix("parameter"))]
+    return np.asarray(compute(tree, draws.scalar, FUNCTIONS))
+
+
+def _truths(result: ArrayLike, count: int) -> Mask:
+    truths = np.asarray(result)
+    if truths.dtype != np.bool_ or truths.size != count:
+        raise InputError(
+            "An event must be true or false for each draw, like 'age < 0', "
+            f"but this one gives {truths.dtype} values shaped {truths.shape}."
+        )
+    return truths.reshape(count)
+
+
+def occurrences(event: Event, draws: Draws) -> Mask:
+    """Whether the event holds in each draw."""
+    if isinstance(event, str):
+        return _truths(_from_text(event, draws), draws.count)
+    if not callable(event):
+        raise InputError(f"An event is text like 'age < 0', or a function of the draws, not {type(event).__name__}.")
+    truths = _truths(event(draws), draws.count)
+    # The binomial interval needs independent outcomes, which a function that pools the draws does not give.
+    for truth, single in zip(truths, draws.one_by_one(), strict=True):
+        if _truths(event(single), 1)[0] != truth:
+            raise InputError("The event must depend on each draw alone, but its value changes with the other draws.")
+    return truths
