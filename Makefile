@@ -15,6 +15,11 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# The peers pin older libraries, so they get an environment of their own.
+benchmark: .venv-benchmark/installed
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE -u PYTHONDONTWRITEBYTECODE \
+		.venv-benchmark/bin/python benchmarks/run.py $(OPTIONS)
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -22,6 +27,11 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/installed-%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[$*]"
+.venv/installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv-benchmark/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-benchmark
+	.venv-benchmark/bin/pip install --quiet --editable ".[benchmark]"
 	touch $@

@@ -91,4 +91,6 @@ def fit(
         extra = {"queries": [query.to_dict() for query in queries]} if queries else {}
         show(dumps(posterior.to_dict() | extra, allow_nan=False))
     else:
-        show("\n".join([posterior.report(effects=effects), *(printable(query.headline) for query in queries)]))
+        show(
+            "\n".join([posterior.report(effects=effects), *(printable(query.headline) for query in queries)])
+        )

@@ -35,7 +35,9 @@ class EllipsoidEnvelope(Envelope):
             masses = self._cover(expansion, bound)
             total = float(np.logaddexp.reduce(masses))
             if not math.isfinite(total):
-                raise NoExactRouteError("the posterior is too far from Gaussian for an ellipsoid to bound its tail")
+                raise NoExactRouteError(
+                    "the posterior is too far from Gaussian for an ellipsoid to bound its tail"
+                )
             self.chances = np.exp(masses - total)
             self.cumulative = np.cumsum(self.chances)
             self.squeeze = expansion.squeeze(math.sqrt(dimension) + 3)
@@ -54,7 +56,10 @@ class EllipsoidEnvelope(Envelope):
                 break
             values, vectors = np.linalg.eigh(shape)
             pull = bound.gradient + typical**2 / 2 * bound.drift
-            if values[0] < 0.05 or typical * np.linalg.norm(pull) + np.log(values / values[0]).sum() / 2 < 0.15:
+            if (
+                values[0] < 0.05
+                or typical * np.linalg.norm(pull) + np.log(values / values[0]).sum() / 2 < 0.15
+            ):
                 break
             centre = centre - basis @ np.linalg.solve(bound.curvature, pull)
             basis = basis @ (vectors / np.sqrt(values))
@@ -113,7 +118,9 @@ class EllipsoidEnvelope(Envelope):
         log_weights = floors - np.where(accepted, most, least)
         undecided = ~(accepted | (thresholds > log_weights))
         if undecided.any():
-            log_weights[undecided] = floors[undecided] + self.origin - self.target.energy(points[:, undecided])
+            log_weights[undecided] = (
+                floors[undecided] + self.origin - self.target.energy(points[:, undecided])
+            )
         work = _work.squeeze(count, dimension) + _work.data_pass(self.squeeze.awkward.rows, count, dimension)
         work += _work.data_pass(self.target.rows, int(undecided.sum()), dimension)
         return Proposals(self.centre + points.T @ self.basis.T, log_weights, work)

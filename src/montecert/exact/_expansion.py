@@ -65,8 +65,12 @@ class RadialBound:
         """The bound over each shell inner <= |u| <= outer; minus infinity past the radius."""
         nodes = np.linspace(0, self.radius, 7)
         # The least eigenvalue is concave in r, so it lies above these chords.
-        least = np.interp(outer, nodes, [least_eigenvalue_bound(self.curvature - r * self.majorant) for r in nodes])
-        pulls = [np.linalg.norm(self.gradient + r[:, None] ** 2 / 2 * self.drift, axis=1) for r in (inner, outer)]
+        least = np.interp(
+            outer, nodes, [least_eigenvalue_bound(self.curvature - r * self.majorant) for r in nodes]
+        )
+        pulls = [
+            np.linalg.norm(self.gradient + r[:, None] ** 2 / 2 * self.drift, axis=1) for r in (inner, outer)
+        ]
         rise = least * np.where(least > 0, inner, outer) ** 2 / 2 - outer * np.maximum(*pulls)
         rise -= outer[:, None] ** np.arange(1, 4) @ self.errors
         return np.where((outer <= self.radius) & np.isfinite(rise), rise, -np.inf)
@@ -89,7 +93,9 @@ class Squeeze:
         """Bounds at each column of `points`; infinite past the radius."""
         dimension = len(points)
         pairs = (self.cubic.reshape(-1, dimension) @ points).reshape(dimension, dimension, -1)
-        inner = self.hessian @ points / 2 + np.einsum("ijk,jk->ik", pairs, points) / 6 + self.gradient[:, None]
+        inner = (
+            self.hessian @ points / 2 + np.einsum("ijk,jk->ik", pairs, points) / 6 + self.gradient[:, None]
+        )
         rise = np.einsum("ik,ik->k", inner, points)
         rise += self.awkward.energy(points) - self.awkward.energy(np.zeros((dimension, 1)))
         slack = radii * (self.errors[0] + radii * (self.errors[1] + radii * self.errors[2]))
@@ -107,20 +113,25 @@ class Expansion:
     def __init__(self, target: RidgeSum) -> None:
         self.dimension = dimension = target.dimension
         self.pieces = [piece for ridge in target.ridges for piece in ridge.pieces(_PIECE)]
-        self.lengths = [np.sqrt(np.einsum("ij,ij->i", piece.design, piece.design))[:, None] for piece in self.pieces]
+        self.lengths = [
+            np.sqrt(np.einsum("ij,ij->i", piece.design, piece.design))[:, None] for piece in self.pieces
+        ]
         # Sums are taken piece by piece, so their error grows with the size and number of pieces.
         self.rounding = sum_error(_PIECE + len(self.pieces) + dimension**2) + 1000 * FUNCTION_ERROR
         self.gradient, self.hessian, self.cubic = (np.zeros((dimension,) * order) for order in (1, 2, 3))
         self.errors = np.zeros(3)
         for piece, length in zip(self.pieces, self.lengths, strict=True):
-            for total, term in zip((self.gradient, self.hessian, self.cubic), self._terms(piece), strict=True):
+            for total, term in zip(
+                (self.gradient, self.hessian, self.cubic), self._terms(piece), strict=True
+            ):
                 total += term
             second = piece.weight * np.abs(piece.shape.curvature(piece.offset))
             third = second + piece.weight * np.abs(piece.shape.third(piece.offset))
             slope = piece.magnitudes(np.zeros((1, 1)))[1]
             self.errors += [
                 FUNCTION_ERROR * float((slope * length).sum())
-                + sum_error(_PIECE + len(self.pieces)) * float((np.abs(piece.slope(np.zeros((1, 1)))) * length).sum()),
+                + sum_error(_PIECE + len(self.pieces))
+                * float((np.abs(piece.slope(np.zeros((1, 1)))) * length).sum()),
                 self.rounding * float((second * length**2).sum()),
                 self.rounding * float((third * length**3).sum()),
             ]
@@ -139,7 +150,9 @@ class Expansion:
         total = np.zeros_like(reach)
         for near, far in pairwise(np.linspace(0, 1, 13) ** 2):
             share = (1 - near) ** 2 - (1 - far) ** 2
-            total += share * piece.shape.least_curvature(piece.offset - far * reach, piece.offset + far * reach)
+            total += share * piece.shape.least_curvature(
+                piece.offset - far * reach, piece.offset + far * reach
+            )
         return total
 
     def radial_bound(self, radius: float) -> RadialBound:
@@ -183,4 +196,6 @@ class Expansion:
                 limit[blurs] = 0.0
                 quartic += gram(piece.design, 1.001 * piece.weight * limit * length**2)
         rows = RidgeSum(tuple(awkward), 0.0, dimension)
-        return Squeeze(radius, taylor[0], taylor[1], taylor[2], quartics[0], quartics[1], 2 * self.errors, rows)
+        return Squeeze(
+            radius, taylor[0], taylor[1], taylor[2], quartics[0], quartics[1], 2 * self.errors, rows
+        )

@@ -50,9 +50,13 @@ class Reduction:
         self.local_positions = [slice(starts[at], starts[at + 1]) for at in local]
         self.local_effects = sum(model.terms[at].levels for at in local)
         dense = [at for at in range(len(model.terms)) if at not in local]
-        self.dense_positions = np.concatenate([np.arange(fixed), *(np.arange(*starts[at : at + 2]) for at in dense)])
+        self.dense_positions = np.concatenate(
+            [np.arange(fixed), *(np.arange(*starts[at : at + 2]) for at in dense)]
+        )
         self.size = len(self.dense_positions)
-        triangle = self._summarise(model, [model.terms[at] for at in local], [model.terms[at] for at in dense])
+        triangle = self._summarise(
+            model, [model.terms[at] for at in local], [model.terms[at] for at in dense]
+        )
 
         # Rounding in the factor is at the level of the outcome's and the fit's own last digits.
         rows, total = len(model.outcome), float(np.linalg.norm(model.outcome))
@@ -65,11 +69,15 @@ class Reduction:
         # A prior is one more row of the regression, whose outcome is the prior's location.
         identity = np.eye(self.size + 1)
         penalties = {
-            at: identity[at] + prior.location * identity[-1] for at, prior in enumerate(model.priors) if prior.law != "flat"
+            at: identity[at] + prior.location * identity[-1]
+            for at, prior in enumerate(model.priors)
+            if prior.law != "flat"
         }
         mixed = [at for at, prior in enumerate(model.priors) if prior.mixing]
         normal = [at for at in penalties if at not in mixed]
-        prior_rows = np.array([penalties[at] / model.priors[at].scale for at in normal]).reshape(-1, self.size + 1)
+        prior_rows = np.array([penalties[at] / model.priors[at].scale for at in normal]).reshape(
+            -1, self.size + 1
+        )
         axes = []
         for at in dense:
             columns = np.searchsorted(self.dense_positions, np.arange(*starts[at : at + 2]))
@@ -80,11 +88,15 @@ class Reduction:
         self.guess = 2 * np.log(np.array(guesses))
 
         noise = noise if model.noise else 1.0
-        sizes = np.sqrt(noise**2 + np.einsum("rtl,t->rl", self.loadings**2, np.exp(self.guess[self.local_axes])))
+        sizes = np.sqrt(
+            noise**2 + np.einsum("rtl,t->rl", self.loadings**2, np.exp(self.guess[self.local_axes]))
+        )
         others = [(self.between / sizes[:, None]).transpose(0, 2, 1).reshape(-1, self.size + 1), prior_rows]
         others += [penalty / guesses[axis] for axis, _, penalty in axes]
         plain = [at for at in range(fixed) if at not in mixed]
-        change = self._coordinates(triangle / noise, np.vstack(others), plain, mixed, [axis[1] for axis in axes])
+        change = self._coordinates(
+            triangle / noise, np.vstack(others), plain, mixed, [axis[1] for axis in axes]
+        )
         self.basis, self.centre = change[:-1, :-1], -change[:-1, -1]
 
         def moved_gram(matrix: Floats) -> Floats:
@@ -105,11 +117,17 @@ class Reduction:
             parts = [np.bincount(term.index, unit * column, term.levels)[None] for column in model.design.T]
             for other in dense:
                 pairs = other.index * term.levels + term.index
-                parts.append(np.bincount(pairs, unit * other.values, other.levels * term.levels).reshape(other.levels, -1))
+                parts.append(
+                    np.bincount(pairs, unit * other.values, other.levels * term.levels).reshape(
+                        other.levels, -1
+                    )
+                )
             summary[:] = np.vstack([*parts, np.bincount(term.index, unit * model.outcome, term.levels)])
 
         def remainder(rows: slice) -> Floats:
-            indicators = [(term.index[rows, None] == np.arange(term.levels)) * term.values[rows, None] for term in dense]
+            indicators = [
+                (term.index[rows, None] == np.arange(term.levels)) * term.values[rows, None] for term in dense
+            ]
             piece = np.hstack([model.design[rows], *indicators, model.outcome[rows, None]])
             for summary, unit, term in zip(self.between, units, local, strict=True):
                 piece -= unit[rows, None] * summary.T[term.index[rows]]
@@ -118,7 +136,9 @@ class Reduction:
         pieces = (remainder(slice(start, start + 4096)) for start in range(0, len(model.outcome), 4096))
         return triangular_factor(pieces, self.size + 1)
 
-    def _coordinates(self, within: Floats, others: Floats, plain: list[int], mixed: list[int], blocks: list[Integers]) -> Floats:
+    def _coordinates(
+        self, within: Floats, others: Floats, plain: list[int], mixed: list[int], blocks: list[Integers]
+    ) -> Floats:
         """A change of columns that whitens the plain coefficients and takes a rough fit off the outcome."""
         stack = np.vstack([within, others])
         change = np.eye(self.size + 1)

@@ -118,7 +118,9 @@ class RowMaps:
         sides = np.array([-1.0, 1.0])
         self.tail_height = heights[:, [0, -1]] * sides
         decay = (slope[:, [0, -1]] * sides - slope_error[:, [0, -1]]) / (1 + 2 * doubt)
-        self.tail_slope = self.width * decay / (rows.weight * self.tail_height + rows.leverage / self.tail_height)
+        self.tail_slope = (
+            self.width * decay / (rows.weight * self.tail_height + rows.leverage / self.tail_height)
+        )
         if not ((climb > 0).all() and (self.tail_height > 0).all() and (self.tail_slope > 0).all()):
             raise NoExactRouteError("some row's tails cannot be bounded in float64")
 

@@ -23,7 +23,9 @@ def _split(tuned: list[TiltedRows]) -> tuple[list[TiltedRows], list[TiltedRows]]
     """The rows that get a map, and the rows that get a tangent."""
     ordered = np.sort(np.concatenate([rows.leverage[:, 0] for rows in tuned]))
     least = ordered[min(len(ordered) - 1, np.searchsorted(np.cumsum(ordered), _NEGLIGIBLE))]
-    masks = [resolvable(rows) & ((rows.leverage[:, 0] >= least) | (not rows.ridge.shape.smooth)) for rows in tuned]
+    masks = [
+        resolvable(rows) & ((rows.leverage[:, 0] >= least) | (not rows.ridge.shape.smooth)) for rows in tuned
+    ]
     return (
         [rows[mask] for rows, mask in zip(tuned, masks, strict=True) if mask.any()],
         [rows[~mask] for rows, mask in zip(tuned, masks, strict=True) if not mask.all()],
@@ -64,7 +66,9 @@ class TransportEnvelope(Envelope):
         dimension, count = self.dimension, self.target.rows
         # Shrink the weights so that (1 - doubt) I <= G <= I, rounding included.
         total = sum(gram(rows.ridge.design, rows.weight) for rows in mapped)
-        error = float(np.linalg.norm(total - np.eye(dimension))) + 2 * sum_error(count + dimension) * dimension
+        error = (
+            float(np.linalg.norm(total - np.eye(dimension))) + 2 * sum_error(count + dimension) * dimension
+        )
         doubt = 4 * error + 100 * FUNCTION_ERROR
         if not doubt < 1e-3:
             raise NoExactRouteError("the rows are too ill-conditioned for float64")
@@ -73,12 +77,16 @@ class TransportEnvelope(Envelope):
         tangent = [replace(rows, tilt=rows.ridge.slope(rows.anchor)) for rows in tangent]
 
         def imbalance() -> Floats:
-            return sum((rows.tilt[:, 0] @ rows.ridge.design for rows in mapped + tangent), np.zeros(dimension))
+            return sum(
+                (rows.tilt[:, 0] @ rows.ridge.design for rows in mapped + tangent), np.zeros(dimension)
+            )
 
         pull = imbalance()[:, None]
         mapped = [replace(rows, tilt=rows.tilt - rows.weight * (rows.ridge.design @ pull)) for rows in mapped]
         residual = float(np.linalg.norm(imbalance()))
-        residual += sum_error(count) * sum(float((np.abs(rows.tilt) * _lengths(rows)).sum()) for rows in mapped + tangent)
+        residual += sum_error(count) * sum(
+            float((np.abs(rows.tilt) * _lengths(rows)).sum()) for rows in mapped + tangent
+        )
         bounds = [self.target.log_constant, dimension * (math.log(2 * math.pi) / 2 - math.log1p(-doubt))]
         for rows in tangent:
             value_size, slope_size = rows.ridge.magnitudes(rows.anchor)
@@ -175,7 +183,9 @@ class TransportEnvelope(Envelope):
             work += products * _work.transport_product(*slopes.shape, self.dimension)
             points, step = np.where(better, trial, points), np.where(better, fresh, step / 2)
             last_size = np.where(better, np.minimum(size, last_size), last_size)
-        raise EnvelopeError("Newton's method did not solve for a proposal, and skipping it would bias the draws.")
+        raise EnvelopeError(
+            "Newton's method did not solve for a proposal, and skipping it would bias the draws."
+        )
 
     def _log_determinants(self, slopes: Floats) -> Floats:
         jacobians = np.empty((len(slopes), self.dimension, self.dimension))

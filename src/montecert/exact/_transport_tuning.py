@@ -38,17 +38,22 @@ def tune(target: RidgeSum) -> tuple[Floats, list[TiltedRows]]:
     softness: list[Floats | float] = [0.3] * len(target.ridges)
     for _ in range(_ROUNDS):
         shifted = [
-            replace(ridge, offset=ridge.offset + shift) for ridge, shift in zip(target.ridges, shifts, strict=True)
+            replace(ridge, offset=ridge.offset + shift)
+            for ridge, shift in zip(target.ridges, shifts, strict=True)
         ]
         # At this minimum the slopes balance, which is what tilts must do.
         centre = replace(target, ridges=tuple(shifted)).mode(centre, softness)
         middles = [ridge.design @ centre[:, None] for ridge in target.ridges]
         local = [ridge.stand_in(*at) for ridge, *at in zip(shifted, middles, softness, strict=True)]
-        weights = [curvature * factor + 1e-300 for (_, _, curvature), factor in zip(local, factors, strict=True)]
+        weights = [
+            curvature * factor + 1e-300 for (_, _, curvature), factor in zip(local, factors, strict=True)
+        ]
         tuned, unrest = [], 0.0
         for block, variance in enumerate(_leverages(target, weights)):
             ridge = replace(target.ridges[block], offset=target.ridges[block].offset + middles[block])
-            rows = TiltedRows(ridge, shifts[block].copy(), local[block][1], weights[block], weights[block] * variance)
+            rows = TiltedRows(
+                ridge, shifts[block].copy(), local[block][1], weights[block], weights[block] * variance
+            )
             tuned.append(rows)
             softness[block] = np.maximum(rows.leverage, 1e-4)
             active = np.flatnonzero(resolvable(rows))

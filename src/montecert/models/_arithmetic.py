@@ -55,7 +55,9 @@ def compute(tree: ast.expr, lookup: Callable[[str], Any], functions: dict[str, C
         if all(side.dtype.kind == "U" for side in sides) and isinstance(operator, ast.Eq | ast.NotEq):
             label, column = sorted(sides, key=np.ndim)
             if label.ndim == 0 and not (column == label).any():
-                raise InputError(f"No row has the label {str(label)!r}. {suggestion(str(label), np.unique(column).tolist())}")
+                raise InputError(
+                    f"No row has the label {str(label)!r}. {suggestion(str(label), np.unique(column).tolist())}"
+                )
             return _OPERATORS[type(operator)](*sides)
         sides = [number(left), number(right)]
         # A comparison would hide an undefined value.
@@ -82,7 +84,9 @@ def compute(tree: ast.expr, lookup: Callable[[str], Any], functions: dict[str, C
             case ast.Call(function, arguments, keywords):
                 name = ast.unparse(function)
                 if name.removeprefix("np.") not in functions:
-                    raise InputError(f"The function {name!r} is not allowed here. {suggestion(name, functions)}")
+                    raise InputError(
+                        f"The function {name!r} is not allowed here. {suggestion(name, functions)}"
+                    )
                 if len(arguments) != 1 or keywords:
                     raise InputError(f"{name}() takes exactly one argument.")
                 return functions[name.removeprefix("np.")](number(arguments[0]))

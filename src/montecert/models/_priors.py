@@ -91,7 +91,9 @@ class _HalfStudent:
         if self.freedom <= 1 or scale <= 0:
             return math.inf
         point = scale / self.scale
-        return self.scale * (self.freedom + point**2) * (self.freedom + 1) / ((self.freedom - 1) * point) - scale
+        return (
+            self.scale * (self.freedom + point**2) * (self.freedom + 1) / ((self.freedom - 1) * point) - scale
+        )
 
 
 @dataclass(frozen=True)
@@ -191,7 +193,9 @@ def _parse(text: object, name: str, laws: dict[str, tuple[str, ...]]) -> tuple[s
     try:
         arguments = dict(zip(laws[law], map(float, parts), strict=True))
     except ValueError:
-        raise InputError(f"{where} must be written {law}({', '.join(laws[law])}), with plain numbers.") from None
+        raise InputError(
+            f"{where} must be written {law}({', '.join(laws[law])}), with plain numbers."
+        ) from None
     for role, value in arguments.items():
         low, high = {"mean": (-1e100, 1e100), "location": (-1e100, 1e100), "df": (0.1, 1e6)}.get(
             role, (1e-100, 1e100)

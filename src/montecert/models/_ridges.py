@@ -57,7 +57,11 @@ class Ridge:
         """Value, slope and curvature of a smooth convex likeness of phi."""
         points = self.offset + moves
         value, slope, curvature = self.shape.stand_in(points, softness)
-        return self.weight * value - self.tilt * points, self.weight * slope - self.tilt, self.weight * curvature
+        return (
+            self.weight * value - self.tilt * points,
+            self.weight * slope - self.tilt,
+            self.weight * curvature,
+        )
 
     def energy(self, points: Floats) -> Floats:
         """The sum of the rows at each column of `points`."""
@@ -111,7 +115,9 @@ class RidgeSum:
 
     def moved(self, centre: Floats, basis: Floats) -> "RidgeSum":
         """The density of u, where x = centre + basis u."""
-        return replace(self.along(centre, basis), log_constant=self.log_constant + float(np.linalg.slogdet(basis)[1]))
+        return replace(
+            self.along(centre, basis), log_constant=self.log_constant + float(np.linalg.slogdet(basis)[1])
+        )
 
     def check_move(self, centre: Floats, basis: Floats) -> None:
         """Refuse a move whose rounding would shift some row by a visible part of its posterior spread."""
@@ -129,7 +135,9 @@ class RidgeSum:
         blocks = (ridge.design * np.sqrt(weight) for ridge, weight in zip(self.ridges, weights, strict=True))
         triangle = triangular_factor(blocks, self.dimension)
         if not (np.abs(np.diag(triangle)) > 1e-13 * np.linalg.norm(triangle, axis=0)).all():
-            raise NoExactRouteError("the data and the light-tailed priors leave some coefficients undetermined")
+            raise NoExactRouteError(
+                "the data and the light-tailed priors leave some coefficients undetermined"
+            )
         return np.linalg.inv(triangle)
 
     def quadratic(self, point: Floats, softness: Sequence[Floats | float]) -> tuple[float, Floats, Floats]:

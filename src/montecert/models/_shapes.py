@@ -215,7 +215,9 @@ class StudentLog(Shape):
         return (self.freedom + 1) * (self.freedom - points**2) / (self.freedom + points**2) ** 2
 
     def third(self, points: Floats) -> Floats:
-        return 2 * (self.freedom + 1) * points * (points**2 - 3 * self.freedom) / (self.freedom + points**2) ** 3
+        return (
+            2 * (self.freedom + 1) * points * (points**2 - 3 * self.freedom) / (self.freedom + points**2) ** 3
+        )
 
     def fourth_range(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
         # F is (nu + 1) Re log(sqrt(nu) + i t) plus a constant.
