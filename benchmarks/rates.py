@@ -51,7 +51,7 @@ def _peer_model(case, priors, noncentered):
     return model.backend.model
 
 
-def _timed_peer(compiled, adaptation, draws, seed):
+def _timed_peer(compiled, adaptation, draws):
     import nutpie
 
     start = time.perf_counter()
@@ -60,12 +60,25 @@ def _timed_peer(compiled, adaptation, draws, seed):
         draws=draws,
         chains=2,
         cores=2,
-        seed=seed,
+        seed=1,
         adaptation=adaptation,
         progress_bar=False,
         save_warmup=False,
     )
-    return time.perf_counter() - start, trace.posterior
+    return time.perf_counter() - start, trace
+
+
+def _sampling_time(compiled, adaptation):
+    """The seconds that a long run spends after warm-up, which a short run with the same seed measures."""
+    warm_up = _timed_peer(compiled, adaptation, 2)[0]
+    if warm_up < _SECONDS:
+        warm_up = statistics.median(_timed_peer(compiled, adaptation, 2)[0] for _ in range(3))
+    draws = 2000
+    while True:
+        seconds, trace = _timed_peer(compiled, adaptation, draws)
+        if seconds - warm_up > max(_SECONDS, warm_up / 4):
+            return seconds - warm_up, trace.posterior
+        draws *= 4
 
 
 def peer_rate(case, posterior):
@@ -83,10 +96,7 @@ def peer_rate(case, posterior):
         model = _peer_model(case, posterior.priors, noncentered)
         compiled = nutpie.compile_pymc_model(model, var_names=names)
         for adaptation in ("diag", "low_rank"):
-            _timed_peer(compiled, adaptation, 1, 0)
-            warm_up = statistics.median(_timed_peer(compiled, adaptation, 1, 1)[0] for _ in range(3))
-            spent = max(_timed_peer(compiled, adaptation, 1000, 1)[0] - warm_up, 0.02)
-            seconds, trace = _timed_peer(compiled, adaptation, int(1000 * max(1, 2 * _SECONDS / spent)), 1)
+            seconds, trace = _sampling_time(compiled, adaptation)
             sizes = arviz.ess(trace, var_names=names)
             gap = max(
                 abs(float(trace[name].mean()) - posterior.draws[name].mean()) / posterior.draws[name].std()
@@ -95,7 +105,7 @@ def peer_rate(case, posterior):
             )
             setting = adaptation.replace("_", "-") + ("" if noncentered else ", centred")
             results.append(
-                (min(float(sizes[name].min()) for name in names) / (seconds - warm_up), setting, gap)
+                (min(float(sizes[name].min()) for name in names) / seconds, setting, gap)
             )
     return max(results)
 
