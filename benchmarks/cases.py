@@ -22,6 +22,8 @@ def _all_columns(name, frame, outcome, family, link=None, drop=()):
     if not pd.api.types.is_numeric_dtype(values):
         values = (values == values.max()).astype(int)
     design = pd.get_dummies(frame, drop_first=True).astype(float)
+    # nutpie fails to start on some raw tables, and mixes best on standardised ones.
+    design = (design - design.mean()) / design.std()
     design.columns = [f"x{at}" for at in range(design.shape[1])]
     return Case(name, "y ~ " + " + ".join(design.columns), design.assign(y=values), family, link)
 

@@ -59,7 +59,7 @@ def check(build):
     assert exact.log_weights.max() <= 0
     # Thresholds close to the true weights try each squeeze where it is weakest.
     generator = np.random.default_rng(2)
-    thresholds = exact.log_weights + generator.normal(size=400) * 10 ** generator.uniform(-4, 1, 400)
+    thresholds = np.maximum(exact.log_weights, -700) + generator.normal(size=400) * 10 ** generator.uniform(-4, 1, 400)
     quick = envelope.propose(np.random.default_rng(1), thresholds)
     assert ((thresholds < quick.log_weights) == (thresholds < exact.log_weights)).all()
 

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 __all__ = [
     "FUNCTION_ERROR",
+    "SINGLE_FUNCTION_ERROR",
+    "SINGLE_UNIT",
     "UNIT",
     "Floats",
     "Integers",
@@ -26,6 +28,9 @@ Mask = NDArray[np.bool_]
 UNIT = 2.0**-53
 # The error allowed to a short formula of elementary functions, relative to the sizes of its terms.
 FUNCTION_ERROR = 2e-14
+SINGLE_UNIT = 2.0**-24
+# The relative error allowed to exp and log in float32.
+SINGLE_FUNCTION_ERROR = 1e-6
 
 
 def sum_error(terms: int) -> float:

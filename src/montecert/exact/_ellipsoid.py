@@ -8,11 +8,43 @@ from scipy.special import gammaincc, gammainccinv
 from montecert.errors import NoExactRouteError
 from montecert.exact import _work
 from montecert.exact._envelope import Envelope, Proposals, Spread
-from montecert.exact._expansion import Expansion, RadialBound
+from montecert.exact._expansion import Expansion
+from montecert.exact._squeezes import Exact, Screen, Squeeze, cheapest_sequence
 from montecert.models import RidgeSum
 from montecert.rounding import Floats
 
-_SHELLS = 1500
+# Where successive bounds end, measured from the radius at which a Gaussian's mass lies.
+_BANDS = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.5, 7.0, 11.0, 17.0, 26.0)
+_DAMPING = 0.11
+# Enough to flatten every cubic term that Taylor's theorem does not give.
+_FULL_DAMPING = 1e3
+
+
+def _settle(target: RidgeSum, centre: Floats, basis: Floats) -> tuple[Floats, Floats, Expansion]:
+    """Move the coordinates until the bound is round and level at the radius where the mass lies."""
+    dimension = target.dimension
+    radius, best, least = math.sqrt(dimension) + 1, None, math.inf
+    for _ in range(8):
+        moved = target.moved(centre, basis)
+        expansion = Expansion(moved)
+        bound = expansion.radial_bound(radius, _DAMPING)
+        height = float(bound.on_shells(np.array([radius]), np.array([radius]))[0])
+        # The log mass of a Gaussian that has fallen as far at this radius, up to a constant.
+        mass = moved.log_constant - Exact(moved).origin - dimension / 2 * math.log(height) if height > 0 else math.inf
+        stalled = mass > least - 0.03
+        if best is None or mass < least:
+            best, least = (centre, basis, expansion), mass
+        shape = bound.curvature - radius * bound.majorant
+        if stalled or not np.isfinite(shape).all():
+            break
+        values, vectors = np.linalg.eigh(shape)
+        values, pull = np.maximum(values, 0.25), bound.gradient + radius**2 / 2 * bound.drift
+        if radius * np.linalg.norm(pull) + np.log(values / values[0]).sum() / 2 < 0.1:
+            break
+        centre = centre - basis @ np.linalg.lstsq(bound.curvature, pull)[0]
+        basis = basis @ (vectors / np.sqrt(values))
+    assert best is not None
+    return best
 
 
 class EllipsoidEnvelope(Envelope):
@@ -27,78 +59,72 @@ class EllipsoidEnvelope(Envelope):
     def __init__(self, target: RidgeSum, centre: Floats, basis: Floats) -> None:
         """`centre` and `basis` should roughly whiten the target."""
         self.dimension = dimension = target.dimension
-        self.batch = max(256, 2**17 // dimension**2)
-        with np.errstate(over="ignore", under="ignore", invalid="ignore", divide="ignore"):
-            expansion, bound = self._settle(target, centre, basis)
+        self.batch = min(2**14, 2**17 // dimension)
+        smooth, kinks = target.without_kinks(centre)
+        with np.errstate(all="ignore"):
+            self.centre, self.basis, expansion = _settle(smooth, centre, basis)
             target.check_move(self.centre, self.basis)
-            self.origin = float(self.target.energy(np.zeros((dimension, 1)))[0])
-            masses = self._cover(expansion, bound)
+            exact, self.kinks = Exact(expansion.target), kinks.along(self.centre, self.basis)
+            masses = self._cover(expansion)
             total = float(np.logaddexp.reduce(masses))
             if not math.isfinite(total):
-                raise NoExactRouteError(
-                    "the posterior is too far from Gaussian for an ellipsoid to bound its tail"
-                )
+                raise NoExactRouteError("the posterior is too far from Gaussian for an ellipsoid to bound its tail")
             self.chances = np.exp(masses - total)
             self.cumulative = np.cumsum(self.chances)
-            self.squeeze = expansion.squeeze(math.sqrt(dimension) + 3)
+            self.squeezes = self._choose_squeezes(expansion, exact)
         surface = math.log(2) + dimension / 2 * math.log(math.pi) - math.lgamma(dimension / 2)
-        self.log_bound = self.target.log_constant - self.origin + surface + total
+        self.log_bound = expansion.target.log_constant - exact.origin + surface + total
 
-    def _settle(self, target: RidgeSum, centre: Floats, basis: Floats) -> tuple[Expansion, RadialBound]:
-        """Move the coordinates until the bound is round and level at the radius where the mass lies."""
-        typical = math.sqrt(self.dimension)
-        for _ in range(4):
-            self.centre, self.basis, self.target = centre, basis, target.moved(centre, basis)
-            expansion = Expansion(self.target)
-            bound = expansion.radial_bound(typical + 1.5)
-            shape = bound.curvature - typical * bound.majorant
-            if not np.isfinite(shape).all():
-                break
-            values, vectors = np.linalg.eigh(shape)
-            pull = bound.gradient + typical**2 / 2 * bound.drift
-            if (
-                values[0] < 0.05
-                or typical * np.linalg.norm(pull) + np.log(values / values[0]).sum() / 2 < 0.15
-            ):
-                break
-            centre = centre - basis @ np.linalg.solve(bound.curvature, pull)
-            basis = basis @ (vectors / np.sqrt(values))
-        return expansion, bound
-
-    def _cover(self, expansion: Expansion, bound: RadialBound) -> Floats:
+    def _cover(self, expansion: Expansion) -> Floats:
         """Lay shells outward until the tail is light. Gives the log mass of each shell, then of the tail."""
-        dimension = self.dimension
-        convex = self.target.convex_part()
-        convex_expansion = expansion if self.target.log_concave else Expansion(convex)
+        dimension, target = self.dimension, expansion.target
+        convex = expansion if target.log_concave else Expansion(target.convex_part())
         # Heavy-tailed priors can fall by at most their energy at the origin.
-        heavy = [ridge for ridge in self.target.ridges if not ridge.shape.convex]
+        heavy = [ridge for ridge in target.ridges if not ridge.shape.convex]
         self.lift = sum(float(ridge.value(np.zeros((1, 1))).sum()) for ridge in heavy) * (1 + 1e-9)
-        edges, floors = np.zeros(1), np.zeros(0)
+        edges, floors, steepness, damping = np.zeros(1), np.zeros(0), 0.0, _DAMPING
         best = np.array([np.inf])
-        for radius in bound.radius + np.array([0, 1, 2.5, 5, 9, 15, 25]):
-            bound = bound if radius == bound.radius else expansion.radial_bound(radius)
-            fresh = np.linspace(edges[-1], radius, _SHELLS // (3 if len(floors) else 1) + 1)
+        # Where no row is curved within its reach, one wide band is as good as many narrow ones.
+        for radius in math.sqrt(dimension) + np.array(_BANDS[5:] if expansion.gentle else _BANDS):
+            fresh = np.linspace(edges[-1], radius, 100 if len(floors) else 1000)
+            bound = expansion.radial_bound(radius, damping)
             rise = bound.on_shells(fresh[:-1], fresh[1:])
+            if len(floors) and damping == _DAMPING and not rise[-1] > floors[-1] * radius / edges[-1]:
+                damping = _FULL_DAMPING
+                bound = expansion.radial_bound(radius, damping)
+                rise = np.maximum(rise, bound.on_shells(fresh[:-1], fresh[1:]))
+            # Convex rows that have risen by some radius go on rising at least as steeply.
+            rise = np.maximum(rise, steepness * fresh[:-1] - self.lift) if steepness > 0 else rise
             edges, floors = np.r_[edges, fresh[1:]], np.r_[floors, rise]
             volumes = dimension * np.log(edges[1:]) + np.log1p(-((edges[:-1] / edges[1:]) ** dimension))
             shells = volumes - math.log(dimension) - floors
-            outer = bound if convex_expansion is expansion else convex_expansion.radial_bound(radius)
-            height = float(outer.on_shells(edges[-1:], edges[-1:])[0])
-            if not height > 0:
+            outer = bound if convex is expansion else convex.radial_bound(radius, damping)
+            steepness = max(steepness, float(outer.on_shells(edges[-1:], edges[-1:])[0]) / radius)
+            if not steepness > 0:
                 continue
             # Any smaller height is valid too; the cap keeps the tail's mass from underflowing.
-            height = min(height, dimension + 300.0)
+            height = min(steepness * radius, dimension + 300.0)
             tail = self.lift + math.lgamma(dimension) + math.log(gammaincc(dimension, height))
             tail -= dimension * math.log(height / radius)
             masses = np.r_[shells, tail]
             if np.logaddexp.reduce(masses) < np.logaddexp.reduce(best):
                 best, self.edges, self.floors, self.height = masses, edges, floors, height
-            if tail < np.logaddexp.reduce(shells) - 5:
+            if tail < np.logaddexp.reduce(shells) - 4:
                 break
         return best
 
-    def propose(self, generator: np.random.Generator, thresholds: Floats) -> Proposals:
-        count, dimension = len(thresholds), self.dimension
+    def _choose_squeezes(self, expansion: Expansion, exact: Exact) -> list[Squeeze]:
+        """The choice changes no decision, so its trial points can be the same in every run."""
+        generator = np.random.default_rng(0)
+        points, radii, floors = self._points(generator, 256)
+        squeezes: list[Squeeze] = [expansion.taylor(max(float(np.quantile(radii, 0.95)), math.sqrt(self.dimension) + 3))]
+        if not expansion.gentle:
+            squeezes = [expansion.floor(float(np.quantile(radii, 0.97))), *squeezes, Screen(expansion.target)]
+        return cheapest_sequence(squeezes, exact, points, radii, floors + generator.standard_exponential(len(radii)))
+
+    def _points(self, generator: np.random.Generator, count: int) -> tuple[Floats, Floats, Floats]:
+        """Points from the envelope, their radii, and the least rise that it assumes at each."""
+        dimension = self.dimension
         shell = np.searchsorted(self.cumulative[:-1], generator.random(count), side="right")
         uniform = 1 - generator.random(count)
         tail = shell == len(self.floors)
@@ -111,19 +137,27 @@ class EllipsoidEnvelope(Envelope):
             radii[tail], floors[tail] = rise * self.edges[-1] / self.height, rise - self.lift
         points = generator.standard_normal((dimension, count))
         points *= radii / np.sqrt(np.einsum("ij,ij->j", points, points))
+        return points, radii, floors
 
-        with np.errstate(over="ignore", invalid="ignore"):
-            least, most = self.squeeze.bounds(points, radii)
-        accepted = thresholds < floors - most
-        log_weights = floors - np.where(accepted, most, least)
-        undecided = ~(accepted | (thresholds > log_weights))
-        if undecided.any():
-            log_weights[undecided] = (
-                floors[undecided] + self.origin - self.target.energy(points[:, undecided])
+    def propose(self, generator: np.random.Generator, thresholds: Floats) -> Proposals:
+        points, radii, floors = self._points(generator, len(thresholds))
+        floors -= self.kinks.energy(points)
+        log_weights, work = np.empty_like(radii), len(radii) * _work.direction(self.dimension)
+        undecided, rest = np.arange(len(radii)), points
+        for squeeze in self.squeezes:
+            with np.errstate(over="ignore", invalid="ignore"):
+                least, most = squeeze.bounds(rest, radii)
+            work += len(radii) * squeeze.work
+            low, high = floors - most, floors - least
+            accepted = thresholds < low
+            log_weights[undecided] = np.where(accepted, low, high)
+            left = np.flatnonzero(~(accepted | (thresholds > high)))
+            if not len(left):
+                break
+            undecided, rest, radii, floors, thresholds = (
+                array.take(left, axis=-1) for array in (undecided, rest, radii, floors, thresholds)
             )
-        work = _work.squeeze(count, dimension) + _work.data_pass(self.squeeze.awkward.rows, count, dimension)
-        work += _work.data_pass(self.target.rows, int(undecided.sum()), dimension)
-        return Proposals(self.centre + points.T @ self.basis.T, log_weights, work)
+        return Proposals((self.basis @ points).T + self.centre, log_weights, work)
 
     def spread(self, direction: Floats) -> Spread:
         middle, length = float(direction @ self.centre), float(np.linalg.norm(direction @ self.basis))

@@ -1,50 +1,42 @@
 """Cubic bounds on a ridge sum inside a ball around the origin."""
 
-import math
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
+from montecert.exact._squeezes import Floor, Screen, Taylor
+from montecert.exact._tensors import CubicPolynomial, cubic_tensor, majorant
 from montecert.models import Ridge, RidgeSum, gram
 from montecert.rounding import FUNCTION_ERROR, Floats, Mask, least_eigenvalue_bound, sum_error
 
 _PIECE = 8192
-# Past this reach in a row's own argument, its Taylor polynomial is a worse bound than its least curvature.
-_TAYLOR_REACH = 1.5
+# Past this reach in a row's own argument, its Taylor polynomial is a poor bound.
+_TAYLOR_REACH = 0.5
+_CELLS = 4
 
 
-def _cubic_tensor(design: Floats, weights: Floats) -> Floats:
-    """The sum of weight_i a_i a_i a_i, built from the entries that symmetry does not repeat."""
-    dimension = design.shape[1]
-    tensor = np.zeros((dimension,) * 3)
-    columns = np.ascontiguousarray(design.T)
-    for first in range(dimension if len(design) else 0):
-        rest = columns[first:]
-        face = (rest * (weights[:, 0] * columns[first])) @ rest.T
-        tensor[first, first:, first:] = tensor[first:, first, first:] = tensor[first:, first:, first] = face
-    return tensor
+def cubic_minorant(rows: Ridge, reach: Floats, damping: float) -> tuple[Floats, Floats]:
+    """Numbers k and m with F(offset + t) >= tangent + k t^2 / 2 + m t^3 / 6 for |t| <= reach.
 
-
-def _majorant(tensor: Floats) -> Floats:
-    """A matrix B with |S(u, u, u)| <= |u| u'Bu, proved by checking sum_k S_k B^-1 S_k <= B."""
-    dimension = len(tensor)
-    identity, size = np.eye(dimension), float(np.linalg.norm(tensor))
-    if size < 1e-12:
-        return size * identity
-    unit = tensor / size
-
-    def image(matrix: Floats) -> Floats:
-        return np.tensordot(unit @ np.linalg.inv(matrix), unit, axes=([0, 2], [0, 1]))
-
-    matrix = identity / dimension
-    for _ in range(8):
-        matrix = (matrix + image(matrix)) / 2 + 1e-4 * identity
-    root = np.linalg.inv(np.linalg.cholesky(matrix))
-    matrix = matrix * math.sqrt(np.linalg.eigvalsh(root @ image(matrix) @ root.T)[-1]) + 1e-3 * identity
-    rounding = sum_error(dimension**2) * dimension * 1e6
-    # The Frobenius norm is a cruder bound that needs no check.
-    return size * (matrix if least_eigenvalue_bound(matrix - image(matrix)) > rounding else 1.001 * identity)
+    The secant curvature h(t) = 2 (F - tangent) / t^2 has h'' <= max F'''' / 6, so a grid bounds it by a line.
+    Damping flattens the lines of far-reaching rows, whose cubic terms would swamp a radial bound.
+    """
+    shape, offset = rows.shape, rows.offset
+    moves = reach * (np.r_[-_CELLS:0, 1 : _CELLS + 1] / _CELLS)
+    values, start, slope = shape.value(offset + moves), shape.value(offset), shape.slope(offset)
+    sizes = (np.abs(slope) + np.abs(shape.slope(offset + moves))) * (np.abs(offset) + reach)
+    sizes += np.abs(values) + np.abs(start)
+    secants, middle = 2 * (values - start - slope * moves - FUNCTION_ERROR * sizes) / moves**2, shape.curvature(offset)
+    left, right = secants[:, :1], secants[:, -1:]
+    limit = np.maximum(middle - np.minimum(left, right), 0.0)
+    incline = np.clip((right - left) / 2, -limit, limit) / (reach * (1 + damping * reach**2))
+    gaps = secants - incline * moves
+    inner = np.hstack([gaps[:, 1:_CELLS], middle, middle, gaps[:, _CELLS:-1]])
+    most = shape.fourth_range(offset + np.minimum(moves, 0.0), offset + np.maximum(moves, 0.0))[1]
+    sag = np.maximum(most, 0.0) * (reach / _CELLS) ** 2 / 48
+    fitted = (np.minimum(gaps, inner) - sag).min(axis=1, keepdims=True)
+    flat = shape.least_curvature(offset - reach, offset + reach)
+    return np.where(fitted > flat, fitted, flat), np.where(fitted > flat, 3 * incline, 0.0)
 
 
 @dataclass(frozen=True)
@@ -63,7 +55,7 @@ class RadialBound:
 
     def on_shells(self, inner: Floats, outer: Floats) -> Floats:
         """The bound over each shell inner <= |u| <= outer; minus infinity past the radius."""
-        nodes = np.linspace(0, self.radius, 7)
+        nodes = np.unique(np.linspace(outer.min(), outer.max(), 4))
         # The least eigenvalue is concave in r, so it lies above these chords.
         least = np.interp(
             outer, nodes, [least_eigenvalue_bound(self.curvature - r * self.majorant) for r in nodes]
@@ -76,41 +68,11 @@ class RadialBound:
         return np.where((outer <= self.radius) & np.isfinite(rise), rise, -np.inf)
 
 
-@dataclass(frozen=True)
-class Squeeze:
-    """Two-sided bounds on the rise in energy for |u| <= radius, which read only the `awkward` rows."""
-
-    radius: float
-    gradient: Floats
-    hessian: Floats
-    cubic: Floats
-    least_quartic: Floats
-    most_quartic: Floats
-    errors: Floats
-    awkward: RidgeSum
-
-    def bounds(self, points: Floats, radii: Floats) -> tuple[Floats, Floats]:
-        """Bounds at each column of `points`; infinite past the radius."""
-        dimension = len(points)
-        pairs = (self.cubic.reshape(-1, dimension) @ points).reshape(dimension, dimension, -1)
-        inner = (
-            self.hessian @ points / 2 + np.einsum("ijk,jk->ik", pairs, points) / 6 + self.gradient[:, None]
-        )
-        rise = np.einsum("ik,ik->k", inner, points)
-        rise += self.awkward.energy(points) - self.awkward.energy(np.zeros((dimension, 1)))
-        slack = radii * (self.errors[0] + radii * (self.errors[1] + radii * self.errors[2]))
-        slack[radii > self.radius] = np.inf
-        least, most = (
-            np.einsum("ik,ik->k", quartic @ points, points) * radii**2 / 24
-            for quartic in (self.least_quartic, self.most_quartic)
-        )
-        return rise + least - slack, rise + most + slack
-
-
 class Expansion:
     """The Taylor terms of a ridge sum at the origin, from which bounds for any radius follow."""
 
     def __init__(self, target: RidgeSum) -> None:
+        self.target = target
         self.dimension = dimension = target.dimension
         self.pieces = [piece for ridge in target.ridges for piece in ridge.pieces(_PIECE)]
         self.lengths = [
@@ -119,7 +81,7 @@ class Expansion:
         # Sums are taken piece by piece, so their error grows with the size and number of pieces.
         self.rounding = sum_error(_PIECE + len(self.pieces) + dimension**2) + 1000 * FUNCTION_ERROR
         self.gradient, self.hessian, self.cubic = (np.zeros((dimension,) * order) for order in (1, 2, 3))
-        self.errors = np.zeros(3)
+        self.errors, bend = np.zeros(3), 0.0
         for piece, length in zip(self.pieces, self.lengths, strict=True):
             for total, term in zip(
                 (self.gradient, self.hessian, self.cubic), self._terms(piece), strict=True
@@ -135,29 +97,20 @@ class Expansion:
                 self.rounding * float((second * length**2).sum()),
                 self.rounding * float((third * length**3).sum()),
             ]
+            bend += float((third * length**3).sum())
+        # Whether the energy is so nearly quadratic that Taylor's theorem alone serves well.
+        self.gentle = bend * dimension < 3
 
     @staticmethod
     def _terms(piece: Ridge) -> tuple[Floats, Floats, Floats]:
         return (
             piece.slope(np.zeros((1, 1)))[:, 0] @ piece.design,
             gram(piece.design, piece.weight * piece.shape.curvature(piece.offset)),
-            _cubic_tensor(piece.design, piece.weight * piece.shape.third(piece.offset)),
+            cubic_tensor(piece.design, piece.weight * piece.shape.third(piece.offset)),
         )
 
-    @staticmethod
-    def _secant_curvature(piece: Ridge, reach: Floats) -> Floats:
-        """A number k with F(s + t) >= tangent + k t^2 / 2 for |t| <= reach, by Taylor's integral remainder."""
-        total = np.zeros_like(reach)
-        for near, far in pairwise(np.linspace(0, 1, 13) ** 2):
-            share = (1 - near) ** 2 - (1 - far) ** 2
-            total += share * piece.shape.least_curvature(
-                piece.offset - far * reach, piece.offset + far * reach
-            )
-        return total
-
-    def radial_bound(self, radius: float) -> RadialBound:
-        """A lower bound that holds inside the radius."""
-        dimension = self.dimension
+    def _minorant(self, radius: float, damping: float) -> tuple[Floats, Floats, Floats]:
+        """The second and third terms of a cubic that lies below the energy inside the radius, and its errors."""
         curvature, cubic, errors = self.hessian.copy(), self.cubic.copy(), self.errors.copy()
         for piece, length in zip(self.pieces, self.lengths, strict=True):
             reach = radius * length * (1 + self.rounding)
@@ -166,17 +119,29 @@ class Expansion:
             wide: Mask = ((reach > _TAYLOR_REACH) | ~np.isfinite(least))[:, 0]
             if wide.any():
                 rows = piece[wide]
-                change[wide] = self._secant_curvature(rows, reach[wide]) - rows.shape.curvature(rows.offset)
-                cubic -= self._terms(rows)[2]
+                second, third = cubic_minorant(rows, reach[wide], damping)
+                change[wide] = second - rows.shape.curvature(rows.offset)
+                extra = rows.weight * (third - rows.shape.third(rows.offset))
+                cubic += cubic_tensor(rows.design, extra)
+                errors[2] += self.rounding * float((np.abs(extra) * length[wide] ** 3).sum())
             curvature += gram(piece.design, piece.weight * change)
             errors[1] += self.rounding * float((piece.weight * np.abs(change) * length**2).sum())
-        cubic /= 3
-        drift = 3 * np.einsum("iik->k", cubic) / (dimension + 2)
-        trace = np.eye(dimension)[:, :, None] * drift / 3
-        traceless = cubic - trace - trace.transpose(0, 2, 1) - trace.transpose(2, 1, 0)
-        return RadialBound(radius, self.gradient, curvature, drift, _majorant(traceless), errors)
+        return curvature, cubic, errors
 
-    def squeeze(self, radius: float) -> Squeeze:
+    def radial_bound(self, radius: float, damping: float) -> RadialBound:
+        """A lower bound that holds inside the radius, and depends on |u| alone."""
+        curvature, cubic, errors = self._minorant(radius, damping)
+        drift = np.einsum("iik->k", cubic) / (self.dimension + 2)
+        trace = np.eye(self.dimension)[:, :, None] * drift
+        traceless = (cubic - trace - trace.transpose(0, 2, 1) - trace.transpose(2, 1, 0)) / 3
+        return RadialBound(radius, self.gradient, curvature, drift, majorant(traceless), errors)
+
+    def floor(self, radius: float) -> Floor:
+        """A lower bound that holds inside the radius, and reads no data."""
+        curvature, cubic, errors = self._minorant(radius, 0.0)
+        return Floor(radius, CubicPolynomial(self.gradient, curvature, cubic), 2 * errors)
+
+    def taylor(self, radius: float) -> Taylor:
         """Two-sided bounds that hold inside the radius."""
         dimension = self.dimension
         taylor = [self.gradient.copy(), self.hessian.copy(), self.cubic.copy()]
@@ -195,7 +160,5 @@ class Expansion:
             for quartic, limit in zip(quartics, limits, strict=True):
                 limit[blurs] = 0.0
                 quartic += gram(piece.design, 1.001 * piece.weight * limit * length**2)
-        rows = RidgeSum(tuple(awkward), 0.0, dimension)
-        return Squeeze(
-            radius, taylor[0], taylor[1], taylor[2], quartics[0], quartics[1], 2 * self.errors, rows
-        )
+        screen = Screen(RidgeSum(tuple(awkward), 0.0, dimension))
+        return Taylor(radius, CubicPolynomial(*taylor), 2 * self.errors, quartics[0], quartics[1], screen)

@@ -19,8 +19,18 @@ _FALL = 13.0
 
 
 @dataclass(frozen=True)
+class RowLaw:
+    """Facts about the law exp(-(phi - tilt t) / leverage). `drag` is its mean's slope in the log leverage."""
+
+    mean: Floats
+    variance: Floats
+    drag: Floats
+    entropy: Floats
+
+
+@dataclass(frozen=True)
 class TiltedRows:
-    """Rows with their tuned constants, each a column."""
+    """Rows with their tuned constants, each a column. The tilted energy is least near the anchor."""
 
     ridge: Ridge
     anchor: Floats
@@ -51,22 +61,32 @@ class TiltedRows:
                 outer -= step * ~(self.energy(self.anchor + unit * np.exp(outer - step)) < level)
         return self.anchor + unit * np.exp(outer)
 
-    def moments(self) -> tuple[Floats, Floats]:
-        """Rough values of the mean and the entropy of each row's law."""
+    def law(self) -> RowLaw:
+        """Rough facts about each row's law, from a grid that crowds around its peak."""
         ends = self.span()
-        width = (ends[:, 1:] - ends[:, :1]) / 40
-        moves = ends[:, :1] + width * (np.arange(40) + 0.5)
+        # Each side gets its own spacing, since one can be far longer than the other.
+        steps = (np.arange(16) + 0.5) / 16
+        sides = ends - self.anchor
+        moves = self.anchor + (sides[:, :, None] * steps**2).reshape(len(ends), -1)
+        widths = (np.abs(sides)[:, :, None] * steps / 8).reshape(len(ends), -1)
         fall = self.energy(moves)
-        fall = (fall - fall.min(axis=1, keepdims=True)) / self.leverage
-        density = np.exp(-fall)
-        total = density.sum(axis=1, keepdims=True)
-        mean = (density * moves).sum(axis=1, keepdims=True) / total
-        return mean, np.log(total * width) + (density * fall).sum(axis=1, keepdims=True) / total
+        lowest = fall.min(axis=1, keepdims=True)
+        fall = (fall - lowest) / self.leverage
+        masses = np.exp(-fall) * widths
+        total = masses.sum(axis=1, keepdims=True)
+
+        def average(values: Floats) -> Floats:
+            return np.einsum("ij,ij->i", masses, values)[:, None] / total
+
+        mean = average(moves)
+        moves -= mean
+        return RowLaw(mean, average(moves**2), average(moves * fall), np.log(total) + average(fall))
 
     def cells_needed(self, ends: Floats) -> Integers:
         """How many cells resolve each row's sharpest bend, the more finely the more the row counts."""
         moves = np.hstack([ends, self.anchor, np.clip(-self.ridge.offset, ends[:, :1], ends[:, 1:])])
-        bend = self.ridge.stand_in(moves, self.leverage)[2].max(axis=1, keepdims=True) / self.leverage
+        bend = self.ridge.stand_in(moves)[2].max(axis=1, keepdims=True) / self.leverage
+        bend = bend if self.ridge.shape.smooth else self.leverage**-2
         cells = (ends[:, 1:] - ends[:, :1]) * np.sqrt(bend) * 30 * self.leverage**0.2
         return np.clip(cells[:, 0], 48, 1024).astype(np.intp)
 

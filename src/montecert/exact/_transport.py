@@ -15,21 +15,27 @@ from montecert.rounding import FUNCTION_ERROR, Floats, sum_error
 
 _TOLERANCE = 1e-9
 _NEWTON_STEPS = 300
-# Rows that together hold this little leverage are cheaper to bound by their tangents.
-_NEGLIGIBLE = 0.005
 
 
 def _split(tuned: list[TiltedRows]) -> tuple[list[TiltedRows], list[TiltedRows]]:
     """The rows that get a map, and the rows that get a tangent."""
+    # A tangent costs about half the row's leverage in acceptance, and a map costs its share of the work.
     ordered = np.sort(np.concatenate([rows.leverage[:, 0] for rows in tuned]))
-    least = ordered[min(len(ordered) - 1, np.searchsorted(np.cumsum(ordered), _NEGLIGIBLE))]
-    masks = [
-        resolvable(rows) & ((rows.leverage[:, 0] >= least) | (not rows.ridge.shape.smooth)) for rows in tuned
-    ]
+    cheap = (ordered * np.arange(len(ordered), 0, -1) < 0.7) & (np.cumsum(ordered) < 0.5)
+    least = ordered[np.argmin(cheap)]
+    masks = [resolvable(rows) & (rows.leverage[:, 0] >= least) for rows in tuned]
     return (
         [rows[mask] for rows, mask in zip(tuned, masks, strict=True) if mask.any()],
         [rows[~mask] for rows, mask in zip(tuned, masks, strict=True) if not mask.all()],
     )
+
+
+def _touching(rows: TiltedRows) -> TiltedRows:
+    """The rows with tilts that are slopes at their anchors. At the kink of |s|, any from -1 to 1 is one."""
+    ridge = rows.ridge
+    if ridge.shape.smooth:
+        return replace(rows, tilt=ridge.slope(rows.anchor))
+    return replace(rows, anchor=-ridge.offset, tilt=np.clip(rows.tilt, -ridge.weight - ridge.tilt, ridge.weight - ridge.tilt))
 
 
 def _lengths(rows: TiltedRows) -> Floats:
@@ -74,7 +80,7 @@ class TransportEnvelope(Envelope):
             raise NoExactRouteError("the rows are too ill-conditioned for float64")
         mapped = [replace(rows, weight=rows.weight / (1 + error)) for rows in mapped]
         mapped = [replace(rows, leverage=rows.weight * _lengths(rows) ** 2) for rows in mapped]
-        tangent = [replace(rows, tilt=rows.ridge.slope(rows.anchor)) for rows in tangent]
+        tangent = [_touching(rows) for rows in tangent]
 
         def imbalance() -> Floats:
             return sum(
@@ -211,6 +217,6 @@ class TransportEnvelope(Envelope):
         undecided = ~((thresholds < np.minimum(lower, log_weights)) | (thresholds > log_weights + margin))
         undecided |= log_weights > 0
         log_weights[undecided] = base[undecided] - self._log_determinants(slopes[undecided])
-        work += _work.data_pass(self.target.rows, count, dimension)
+        work += count * _work.data_pass(self.target)
         work += _work.transport_determinant(len(self.rows), int(undecided.sum()), dimension)
         return Proposals(self.centre + points.T @ self.basis.T, log_weights, work)

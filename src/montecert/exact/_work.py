@@ -1,12 +1,19 @@
 """Operation counts, in nominal seconds of one core. Routes are chosen by these and never by a clock."""
 
+from montecert.models import RidgeSum
+
 _ELEMENT = 1e-9
 _MULTIPLY = 6e-11
 
 
-def data_pass(rows: int, points: int, dimension: int) -> float:
-    """The energy of every row at each point."""
-    return rows * points * (6 * _ELEMENT + dimension * _MULTIPLY)
+def data_pass(target: RidgeSum) -> float:
+    """The energy of every row at one point."""
+    return sum(len(ridge) * (ridge.shape.cost * _ELEMENT + target.dimension * _MULTIPLY) for ridge in target.ridges)
+
+
+def screen(rows: int, dimension: int) -> float:
+    """The same for logit rows in float32."""
+    return rows * (3 * _ELEMENT + dimension * _MULTIPLY / 2)
 
 
 def transport_map(rows: int, points: int, dimension: int) -> float:
@@ -31,7 +38,7 @@ def transport_setup(rows: int, dimension: int) -> float:
 
 def transport_least(rows: int, dimension: int) -> float:
     """A proposal on the easiest data."""
-    return 3 * transport_map(rows, 1, dimension) + data_pass(rows, 1, dimension)
+    return 3 * transport_map(rows, 1, dimension) + screen(rows, dimension)
 
 
 def ellipsoid_setup(rows: int, dimension: int) -> float:
@@ -39,9 +46,14 @@ def ellipsoid_setup(rows: int, dimension: int) -> float:
     return 12 * (rows * (200 * _ELEMENT + dimension**3 * _MULTIPLY / 2) + 30 * dimension**4 * _MULTIPLY)
 
 
-def squeeze(points: int, dimension: int) -> float:
-    """Drawing points and evaluating the Taylor bounds there."""
-    return points * ((100 + 25 * dimension + dimension**2) * _ELEMENT + dimension**3 * _MULTIPLY)
+def direction(dimension: int) -> float:
+    """Drawing one point of a shell."""
+    return (100 + 15 * dimension) * _ELEMENT
+
+
+def polynomial(dimension: int) -> float:
+    """A cubic polynomial at one point."""
+    return (20 + 5 * dimension + dimension**2 / 3) * _ELEMENT + dimension**3 * _MULTIPLY / 3
 
 
 def factorisation(size: int) -> float:

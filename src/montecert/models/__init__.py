@@ -8,11 +8,13 @@ from montecert.models._description import Description, Variable
 from montecert.models._gaussian import GaussianModel, GroupTerm
 from montecert.models._priors import CoefficientPrior, ScaleLaw, ScalePrior, prior_ridges
 from montecert.models._ridges import Ridge, RidgeSum, gram
+from montecert.models._shapes import SOFTNESS, Softplus
 
 Target = RidgeSum | GaussianModel
 
 __all__ = [
     "FUNCTIONS",
+    "SOFTNESS",
     "CoefficientPrior",
     "Description",
     "GaussianModel",
@@ -21,6 +23,7 @@ __all__ = [
     "RidgeSum",
     "ScaleLaw",
     "ScalePrior",
+    "Softplus",
     "Target",
     "Variable",
     "compute",

@@ -25,7 +25,7 @@ def _unbounded_directions(likelihood: RidgeSum) -> Floats | None:
         # Under separation, Newton's method moves some row by about one unit for ever.
         if max(np.abs(ridge.design @ step).max() for ridge in likelihood.ridges) < 0.03:
             return None
-    values, vectors = np.linalg.eigh(likelihood.quadratic(point, [0.1] * len(likelihood.ridges))[2])
+    values, vectors = np.linalg.eigh(likelihood.quadratic(point)[2])
     return vectors[:, values < 1e-7] if values[0] < 1e-7 else None
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from montecert.errors import NoExactRouteError
-from montecert.models._shapes import Shape
+from montecert.models._shapes import Shape, Square
 from montecert.rounding import Floats, Integers, Mask, sum_error, triangular_factor
 
 # Elements in a working array that still fits a core's cache beside its companions.
@@ -53,10 +53,10 @@ class Ridge:
         value = self.weight * np.abs(self.shape.value(points)) + slope * size
         return value, slope + self.weight * np.abs(self.shape.curvature(points)) * size
 
-    def stand_in(self, moves: Floats, softness: Floats | float) -> tuple[Floats, Floats, Floats]:
+    def stand_in(self, moves: Floats) -> tuple[Floats, Floats, Floats]:
         """Value, slope and curvature of a smooth convex likeness of phi."""
         points = self.offset + moves
-        value, slope, curvature = self.shape.stand_in(points, softness)
+        value, slope, curvature = self.shape.stand_in(points)
         return (
             self.weight * value - self.tilt * points,
             self.weight * slope - self.tilt,
@@ -105,6 +105,15 @@ class RidgeSum:
         """The same without its non-convex rows. Those are never negative, so this density is larger."""
         return replace(self, ridges=tuple(ridge for ridge in self.ridges if ridge.shape.convex))
 
+    def without_kinks(self, point: Floats) -> tuple["RidgeSum", "RidgeSum"]:
+        """Split the energy into a smooth part, where each kink becomes a line, and a rest that is never negative."""
+        smooth, rest = [ridge for ridge in self.ridges if ridge.shape.smooth], []
+        for ridge in (ridge for ridge in self.ridges if not ridge.shape.smooth):
+            slope = ridge.stand_in(ridge.design @ point[:, None])[1]
+            smooth.append(replace(ridge, shape=Square(), weight=0 * ridge.weight, tilt=-slope))
+            rest.append(replace(ridge, tilt=ridge.tilt + slope))
+        return replace(self, ridges=tuple(smooth)), replace(self, ridges=tuple(rest), log_constant=0.0)
+
     def along(self, centre: Floats, basis: Floats) -> "RidgeSum":
         """The same function, of u, where x = centre + basis u."""
         ridges = tuple(
@@ -140,24 +149,23 @@ class RidgeSum:
             )
         return np.linalg.inv(triangle)
 
-    def quadratic(self, point: Floats, softness: Sequence[Floats | float]) -> tuple[float, Floats, Floats]:
+    def quadratic(self, point: Floats) -> tuple[float, Floats, Floats]:
         """Value, gradient and Hessian of the smooth convex likeness of the energy."""
         total, gradient, hessian = 0.0, np.zeros(self.dimension), np.zeros((self.dimension, self.dimension))
         with np.errstate(over="ignore", invalid="ignore"):
-            for ridge, soft in zip(self.ridges, softness, strict=True):
-                value, slope, curvature = ridge.stand_in(ridge.design @ point[:, None], soft)
+            for ridge in self.ridges:
+                value, slope, curvature = ridge.stand_in(ridge.design @ point[:, None])
                 total += float(value.sum())
                 gradient += slope[:, 0] @ ridge.design
                 hessian += gram(ridge.design, curvature)
         return total, gradient, hessian
 
     def newton_steps(
-        self, start: Floats, softness: Sequence[Floats | float] | None = None
+        self, start: Floats
     ) -> Iterator[tuple[Floats, Floats, float]]:
         """Damped Newton iterates: each point, the full step from it, and the fall that the step promises."""
-        softness = softness or [0.1] * len(self.ridges)
         point = start
-        value, gradient, hessian = self.quadratic(point, softness)
+        value, gradient, hessian = self.quadratic(point)
         for _ in range(200):
             if not np.isfinite(hessian).all():
                 return
@@ -167,7 +175,7 @@ class RidgeSum:
             fall = -float(step @ gradient)
             yield point, step, fall
             for length in 0.5 ** np.arange(100):
-                trial = self.quadratic(point + length * step, softness)
+                trial = self.quadratic(point + length * step)
                 if trial[0] <= value - 1e-4 * length * fall + 1e-13 * abs(value):
                     break
             else:
@@ -175,11 +183,11 @@ class RidgeSum:
             point = point + length * step
             value, gradient, hessian = trial
 
-    def mode(self, start: Floats, softness: Sequence[Floats | float] | None = None) -> Floats:
+    def mode(self, start: Floats, tolerance: float = 1e-6) -> Floats:
         """A point near the mode. No proof needs it to be exact."""
-        for point, step, fall in self.newton_steps(start, softness):
+        for point, step, fall in self.newton_steps(start):
             start = point
-            if fall < 1e-6:
+            if fall < tolerance:
                 return point + step
         return start
 
@@ -194,5 +202,5 @@ class RidgeSum:
         centre, basis = self.first_guess()
         centre = centre + basis @ self.moved(centre, basis).mode(np.zeros(self.dimension))
         with np.errstate(over="ignore"):
-            weights = [ridge.stand_in(ridge.design @ centre[:, None], 0.1)[2] for ridge in self.ridges]
+            weights = [ridge.stand_in(ridge.design @ centre[:, None])[2] for ridge in self.ridges]
         return centre, self.whitening(weights)

@@ -10,12 +10,17 @@ from scipy.special import erfcx, expit, log_ndtr
 
 from montecert.rounding import Floats
 
+# How far a stand-in rounds off a kink.
+SOFTNESS = 0.03
+
 
 class Shape(ABC):
     """A function F of one variable, with the facts about it that the proofs use."""
 
     convex = True
     smooth = True
+    # Nominal nanoseconds for one value.
+    cost = 2.0
 
     @abstractmethod
     def value(self, points: Floats) -> Floats:
@@ -41,13 +46,15 @@ class Shape(ABC):
         """A lower bound on F'' over [low, high]. This default needs F'' monotone or single-peaked."""
         return np.minimum(self.curvature(low), self.curvature(high))
 
-    def stand_in(self, points: Floats, softness: Floats | float) -> tuple[Floats, Floats, Floats]:
+    def stand_in(self, points: Floats) -> tuple[Floats, Floats, Floats]:
         """Value, slope and curvature of a smooth convex likeness. It steers searches, never proofs."""
         return self.value(points), self.slope(points), self.curvature(points)
 
 
 class Softplus(Shape):
     """log(1 + exp t), for the logit link."""
+
+    cost = 14.0
 
     def value(self, points: Floats) -> Floats:
         # Several times faster than logaddexp, which NumPy does not vectorise.
@@ -76,6 +83,8 @@ class Softplus(Shape):
 class Exponential(Shape):
     """exp t, for Poisson counts of zero."""
 
+    cost = 7.0
+
     def value(self, points: Floats) -> Floats:
         return np.exp(points)
 
@@ -98,6 +107,7 @@ class CentredExponential(Exponential):
 class Probit(Shape):
     """-log Phi(t). Its curvature falls from 1 to 0 (Sampford, 1953)."""
 
+    cost = 25.0
     LEFT, RIGHT = -12.0, 8.0
 
     def value(self, points: Floats) -> Floats:
@@ -191,11 +201,11 @@ class Absolute(Shape):
         limit = np.where((low > 0) | (high < 0), 0.0, np.inf)
         return -limit, limit
 
-    def stand_in(self, points: Floats, softness: Floats | float) -> tuple[Floats, Floats, Floats]:
-        # With this slope as the tilt, exp((tilt s - |s|) / softness) has its mean at the point.
-        root = np.hypot(points, softness)
-        total = softness + root
-        return root - softness * np.log(total), points / total, softness / (root * total)
+    def stand_in(self, points: Floats) -> tuple[Floats, Floats, Floats]:
+        # With this slope as the tilt, exp((tilt s - |s|) / SOFTNESS) has its mean at the point.
+        root = np.hypot(points, SOFTNESS)
+        total = SOFTNESS + root
+        return root - SOFTNESS * np.log(total), points / total, SOFTNESS / (root * total)
 
 
 @dataclass(frozen=True)
@@ -204,6 +214,7 @@ class StudentLog(Shape):
 
     freedom: float
     convex = False
+    cost = 10.0
 
     def value(self, points: Floats) -> Floats:
         return (self.freedom + 1) / 2 * np.log1p(points * points / self.freedom)
@@ -229,5 +240,5 @@ class StudentLog(Shape):
         nearest, farthest = np.abs(np.clip(0.0, low, high)), np.maximum(np.abs(low), np.abs(high))
         return self.curvature(np.clip(math.sqrt(3 * self.freedom), nearest, farthest))
 
-    def stand_in(self, points: Floats, softness: Floats | float) -> tuple[Floats, Floats, Floats]:
+    def stand_in(self, points: Floats) -> tuple[Floats, Floats, Floats]:
         return self.value(points), self.slope(points), (self.freedom + 1) / (self.freedom + points**2)
