@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ __all__ = [
     "Floats",
     "Integers",
     "Mask",
+    "Reals",
     "format_interval",
     "least_eigenvalue_bound",
     "sum_error",
@@ -22,6 +24,7 @@ __all__ = [
 ]
 
 Floats = NDArray[np.float64]
+Reals = NDArray[np.floating[Any]]
 Integers = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 

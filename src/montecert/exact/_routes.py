@@ -11,13 +11,13 @@ from montecert.errors import NoExactRouteError
 from montecert.exact import _work
 from montecert.exact._boxes import MOST_VARIANCES, BoxEnvelope
 from montecert.exact._ellipsoid import EllipsoidEnvelope
-from montecert.exact._envelope import Envelope, attempt
+from montecert.exact._envelope import Envelope, attempt, check_weights
 from montecert.exact._reduction import local_terms
 from montecert.exact._transport import TransportEnvelope
 from montecert.models import GaussianModel, RidgeSum, Target
 
 ROUTES = (EllipsoidEnvelope.method, TransportEnvelope.method, BoxEnvelope.method)
-_PILOT = 200
+_PILOT, _SUCCESSES, _AUDITED = 200, 30, 16
 # The transport envelope's tables take a few kilobytes a row.
 _MOST_TRANSPORT_ROWS = 400_000
 _MOST_ELLIPSOID_COEFFICIENTS = 100
@@ -75,13 +75,13 @@ def _gaussian_candidates(model: GaussianModel, draws: int) -> Iterator[_Candidat
 
 def _pilot(envelope: Envelope, generator: np.random.Generator, allowed: float) -> Plan:
     """Try proposals, which are then discarded, until the rate is known or is plainly too low to afford."""
-    count, weight, work = 0, 0.0, 0.0
-    while count < _PILOT or (weight < 20 and work < 20 * allowed):
-        proposals, _ = attempt(envelope, generator, min(envelope.batch, max(_PILOT, count)))
-        count += len(proposals.points)
-        weight += float(np.exp(proposals.log_weights).sum())
-        work += proposals.work
-    acceptance = min(1.0, max(weight / count, 1e-300))
+    # Squeezes hide most weights from the run's own check, so a few are computed in full here.
+    check_weights(envelope.propose(generator, np.full(min(envelope.batch, _AUDITED), np.nan)).log_weights)
+    count, successes, work = 0, 0, 0.0
+    while count < _PILOT or (successes < _SUCCESSES and work < _SUCCESSES * allowed):
+        proposals, accepted = attempt(envelope, generator, min(envelope.batch, max(_PILOT, count)))
+        count, successes, work = count + len(accepted), successes + int(accepted.sum()), work + proposals.work
+    acceptance = max(successes, 0.1) / count
     return Plan(envelope, proposals.points.shape[1], acceptance, work / count / acceptance)
 
 
@@ -108,7 +108,7 @@ def plan(
             reasons.append(f"{candidate.name} would need {amount}")
             continue
         try:
-            found = _pilot(candidate.build(), generator, min(limit, 2.0) / draws)
+            found = _pilot(candidate.build(), generator, min(limit / draws, 0.05))
         except NoExactRouteError as error:
             reasons.append(f"{candidate.name} fails because {error}")
             continue

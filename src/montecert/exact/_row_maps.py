@@ -12,7 +12,7 @@ from scipy.special import exprel, ndtri
 
 from montecert.errors import NoExactRouteError
 from montecert.models import Ridge
-from montecert.rounding import FUNCTION_ERROR, Floats, Integers, Mask
+from montecert.rounding import FUNCTION_ERROR, Floats, Integers, Mask, Reals
 
 # The cells reach out to where the row's law has fallen by this many nats.
 _FALL = 13.0
@@ -87,7 +87,7 @@ class TiltedRows:
         moves = np.hstack([ends, self.anchor, np.clip(-self.ridge.offset, ends[:, :1], ends[:, 1:])])
         bend = self.ridge.stand_in(moves)[2].max(axis=1, keepdims=True) / self.leverage
         bend = bend if self.ridge.shape.smooth else self.leverage**-2
-        cells = (ends[:, 1:] - ends[:, :1]) * np.sqrt(bend) * 30 * self.leverage**0.2
+        cells = (ends[:, 1:] - ends[:, :1]) * np.sqrt(bend) * 35 * self.leverage**0.2
         return np.clip(cells[:, 0], 48, 1024).astype(np.intp)
 
 
@@ -164,28 +164,27 @@ class RowMaps:
         tails = bracket(energy[:, [0, -1]], self.tail_height, self.tail_slope)
         self.log_bound = math.fsum(np.maximum(top.max(axis=1), tails.max(axis=1)))
 
-        self.tables = heights[:, :-1].ravel(), linear.ravel(), quadratic.ravel()
+        locate = np.hstack([rows.ridge.design, -ends[:, :1]]) / self.width
+        arrays = (locate, heights[:, :-1].ravel(), linear.ravel(), quadratic.ravel(), (rows.ridge.design * rows.weight).T)
+        self.tables = {
+            np.dtype(kind): [np.ascontiguousarray(array, kind) for array in arrays] for kind in (np.float32, np.float64)
+        }
         self.starts = cells * np.arange(len(knots))[:, None]
-        self.locate = np.hstack([rows.ridge.design, -ends[:, :1]]) / self.width
-        self.gather = np.ascontiguousarray((rows.ridge.design * rows.weight).T)
 
-    def apply(self, points: Floats, slopes: Floats) -> Floats:
+    def apply(self, points: Reals, slopes: Reals) -> Reals:
         """The sum of weight_i T_i a_i at each column of `points`, which has a last row of ones.
 
-        Each T_i' times its cell width is written to `slopes`.
+        Each T_i' times its cell width is written to `slopes`. The precision is that of `points`.
         """
-        position = self.locate @ points
-        outside = None
-        if position.min() < 0 or position.max() >= self.cells:
-            outside = np.nonzero((position < 0) | (position >= self.cells))
-            beyond = position[outside]
-            position[outside] = 0.0
+        locate, heights, linear, quadratic, gather = self.tables[points.dtype]
+        position = locate @ points
         whole = np.floor(position)
-        position -= whole
         index = whole.astype(np.intp)
+        # Read without a sign, a negative index is out of range too.
+        outside = np.flatnonzero(index.view(np.uintp) >= self.cells)
+        beyond = position.take(outside)
+        position -= whole
         index += self.starts
-        heights, linear, quadratic = self.tables
-        # The indices are in range; "clip" only skips NumPy's slower checked path.
         curve = quadratic.take(index, mode="clip", out=whole)
         curve *= position
         values = linear.take(index, mode="clip")
@@ -193,9 +192,10 @@ class RowMaps:
         np.add(values, curve, out=slopes)
         values *= position
         values += heights.take(index, mode="clip", out=whole)
-        if outside is not None:
-            where = outside[0], (beyond > 0).astype(np.intp)
+        if len(outside):
+            where = outside // points.shape[1], (beyond > 0).astype(np.intp)
             height, steepness = self.tail_height[where], self.tail_slope[where]
             size = np.sqrt(height * (height + 2 * steepness * np.maximum(-beyond, beyond - self.cells)))
-            values[outside], slopes[outside] = np.copysign(size, beyond), height * steepness / size
-        return self.gather @ values
+            values.put(outside, np.copysign(size, beyond))
+            slopes.put(outside, height * steepness / size)
+        return np.asarray(gather @ values)

@@ -1,0 +1,149 @@
+"""The map Theta = sum of weight_i T_i a_i, its inverse and its Jacobian, for many points at once."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from montecert.errors import EnvelopeError
+from montecert.exact import _work
+from montecert.exact._row_maps import RowMaps, TiltedRows
+from montecert.rounding import Floats, Integers, Reals
+
+_TOLERANCE = 1e-9
+# The search runs in float32 until one more step will leave a residual near 1e-4.
+_ROUGH_TOLERANCE = 0.2
+_NEWTON_STEPS = 300
+
+
+@dataclass(frozen=True)
+class Solved:
+    """Some of the points: their places in the batch, their coordinates, and each row's slope there."""
+
+    places: Integers
+    points: Floats
+    slopes: Reals
+    work: float
+
+
+class TransportMap:
+    """Points are columns. The Jacobian is the sum of slope_i a_i a_i' over `rows`."""
+
+    def __init__(self, blocks: list[RowMaps], tilted: list[TiltedRows]) -> None:
+        self.blocks = blocks
+        widths = np.vstack([block.width for block in blocks])
+        weights = np.vstack([rows.weight for rows in tilted])
+        self.rows = np.vstack([rows.ridge.design for rows in tilted]) * np.sqrt(weights / widths)
+        self.single_rows, self.dimension = self.rows.astype(np.float32), self.rows.shape[1]
+        self.leverages = np.concatenate([rows.leverage[:, 0] for rows in tilted])
+        self.traces = self.leverages / widths[:, 0]
+        self.log_widths = float(self.leverages @ np.log(widths[:, 0]))
+
+    def _apply(self, points: Floats, kind: type[np.floating]) -> tuple[Floats, Reals]:
+        """Theta, and the slopes of all rows."""
+        extended = np.ones((self.dimension + 1, points.shape[1]), kind)
+        extended[:-1] = points
+        images, slopes = np.zeros(points.shape, kind), np.empty((len(self.rows), points.shape[1]), kind)
+        start = 0
+        for block in self.blocks:
+            stop = start + len(block.width)
+            images += block.apply(extended, slopes[start:stop])
+            start = stop
+        return images.astype(np.float64, copy=False), slopes
+
+    def _product(self, slopes: Reals, directions: Reals) -> Reals:
+        """J times each direction, in float32 and in pieces that stay in the cache."""
+        image, size = np.zeros_like(directions), max(64, 2**17 // directions.shape[1])
+        for start in range(0, len(slopes), size):
+            rows = self.single_rows[start : start + size]
+            moves = rows @ directions
+            moves *= slopes[start : start + size]
+            image += rows.T @ moves
+        return image
+
+    def _newton_step(self, slopes: Reals, residual: Floats, size: Floats) -> tuple[Floats, int]:
+        """Solve J step = residual roughly, by conjugate gradients in float32, which only steer the search."""
+        single = slopes.astype(np.float32, copy=False)
+        remainder = (residual / size).astype(np.float32)
+        # Solving more finely than Newton's own error, or than the tolerance, would be wasted.
+        goal = np.maximum(np.clip(0.01 * size, 1e-6, 0.1), 0.3 * _TOLERANCE / size) ** 2
+        step, direction = np.zeros_like(remainder), remainder.copy()
+        square = np.ones(len(size), np.float32)
+        for products in range(1, 3 * self.dimension + 3):  # noqa: B007
+            image = self._product(single, direction)
+            length = square / (np.einsum("ij,ij->j", direction, image) + np.float32(1e-30))
+            step += length * direction
+            remainder -= length * image
+            previous, square = square, np.einsum("ij,ij->j", remainder, remainder)
+            if np.count_nonzero(square > goal) <= len(size) // 8:
+                break
+            direction *= square / (previous + np.float32(1e-30))
+            direction += remainder
+        return step * size, products
+
+    def _search(self, targets: Floats, points: Floats, *, rough: bool) -> Iterator[Solved]:
+        """Damped Newton steps. A rough search takes one last step unchecked, and may give up."""
+        places, step = np.arange(targets.shape[1]), np.zeros_like(targets)
+        last_size, work = np.full(len(places), np.inf), 0.0
+        for _ in range(12 if rough else _NEWTON_STEPS):
+            trial = points + step
+            images, slopes = self._apply(trial, np.float32 if rough else np.float64)
+            work += _work.transport_map(*slopes.shape, self.dimension) * (0.6 if rough else 1.0)
+            residual = targets - images
+            size = np.sqrt(np.einsum("ij,ij->j", residual, residual)) + 1e-300
+            if not np.isfinite(size).all():
+                break
+            done = size <= (_ROUGH_TOLERANCE if rough else _TOLERANCE)
+            if done.all() and not rough:
+                yield Solved(places, trial, slopes, work)
+                return
+            # Theta is the gradient of a convex function, so a step that does not overshoot is progress too.
+            better = (size < 0.9 * last_size) | (np.einsum("ij,ij->j", residual, step) >= 0)
+            points, last_size = np.where(better, trial, points), np.where(better, np.minimum(size, last_size), last_size)
+            rest = np.flatnonzero(~done)
+            moving = slice(None) if rough or not done.any() else rest
+            fresh, products = self._newton_step(
+                slopes if isinstance(moving, slice) else slopes.take(rest, axis=1), residual[:, moving], size[moving]
+            )
+            work += products * _work.transport_product(len(slopes), fresh.shape[1], self.dimension)
+            step = np.where(done, 0.0, step)
+            step[:, moving] = np.where((better | done)[moving], fresh, step[:, moving] / 2)
+            if done.any():
+                kept = slopes[:0] if rough else slopes.compress(done, axis=1)
+                yield Solved(places[done], (trial + step)[:, done], kept, work)
+                if done.all():
+                    return
+                places, last_size, targets, points, step = (
+                    array.take(rest, axis=-1) for array in (places, last_size, targets, points, step)
+                )
+                work = 0.0
+        if not rough:
+            raise EnvelopeError("Newton's method did not solve for a proposal, and skipping it would bias the draws.")
+        yield Solved(places, points, slopes[:0], work)
+
+    def invert(self, targets: Floats) -> tuple[Floats, list[Solved], float]:
+        """The points that Theta takes to `targets`, the same in groups with their slopes, and the work."""
+        points, work = targets, 0.0
+        for rough in (True, False):
+            groups, points = list(self._search(targets, points, rough=rough)), np.empty_like(targets)
+            for group in groups:
+                points[:, group.places] = group.points
+                work += group.work
+        return points, groups, work
+
+    def most_log_determinants(self, slopes: Reals) -> Floats:
+        """An upper bound on log det J, from its trace."""
+        return np.asarray(self.dimension * np.log(self.traces @ slopes / self.dimension))
+
+    def least_log_determinants(self, slopes: Reals) -> Floats:
+        """A lower bound on log det J, by Jensen's inequality."""
+        return np.asarray(self.leverages @ np.log(slopes) - self.log_widths)
+
+    def log_determinants(self, slopes: Reals) -> Floats:
+        """log det J."""
+        columns = np.ascontiguousarray(self.rows.T)
+        # Only the lower triangle is filled, which is all that the factorisation reads.
+        jacobians = np.zeros((slopes.shape[1], self.dimension, self.dimension))
+        for row, column in enumerate(columns):
+            jacobians[:, row, : row + 1] = slopes.T @ (columns[: row + 1] * column).T
+        return np.asarray(2 * np.log(np.diagonal(np.linalg.cholesky(jacobians), axis1=1, axis2=2)).sum(axis=1))
