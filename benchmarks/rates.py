@@ -104,16 +104,12 @@ def peer_rate(case, posterior):
                 if posterior.draws[name].ndim == 2
             )
             setting = adaptation.replace("_", "-") + ("" if noncentered else ", centred")
-            results.append(
-                (min(float(sizes[name].min()) for name in names) / seconds, setting, gap)
-            )
+            results.append((min(float(sizes[name].min()) for name in names) / seconds, setting, gap))
     return max(results)
 
 
 def compare_rates(cases, target):
-    print(
-        "| Table | Rows | Parameters | Route | Draws/s | nutpie ESS/s | Ratio | Target | Gap of means, sd |"
-    )
+    print("| Table | Rows | Parameters | Route | Draws/s | nutpie ESS/s | Ratio | Target | Gap of means, sd |")
     print("| --- " * 9 + "|")
     for case in cases:
         ours, posterior = our_rate(case)

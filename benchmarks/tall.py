@@ -46,9 +46,7 @@ def measure_growth():
     print("| --- " * 6 + "|")
     with tempfile.TemporaryDirectory() as folder:
         for family in ("bernoulli", "poisson", "gaussian"):
-            small, large = (
-                _measure(Path(folder) / "tall.csv", rows, family) for rows in (100_000, 1_000_000)
-            )
+            small, large = (_measure(Path(folder) / "tall.csv", rows, family) for rows in (100_000, 1_000_000))
             print(
                 f"| {family} | {large[2]} | {small[0]:.2f} | {large[0]:.2f} | {large[0] / small[0]:.1f} "
                 f"| {large[1] / 1e9:.2f} |",

@@ -31,7 +31,9 @@ def integrate(log_density, axes):
     logs = logs + sum(np.meshgrid(*(np.log(np.gradient(axis)) for axis in axes.values()), indexing="ij", sparse=True))
     total = logsumexp(logs)
     mass = np.exp(logs - total)
-    marginals = {name: np.moveaxis(mass, at, 0).reshape(len(axes[name]), -1).sum(axis=1) for at, name in enumerate(axes)}
+    marginals = {
+        name: np.moveaxis(mass, at, 0).reshape(len(axes[name]), -1).sum(axis=1) for at, name in enumerate(axes)
+    }
     for name, marginal in marginals.items():
         assert marginal[[0, -1]].max() < 1e-5, f"the grid cuts off {name}"
     return Reference(total, axes, marginals)

@@ -32,9 +32,18 @@ def test_the_table_the_priors_and_the_verdict(run):
 
 def test_json_is_the_python_result(run, election):
     status, out, _ = run("--json", "--confidence", "0.99")
-    result, posterior = json.loads(out), mc.fit(FORMULA, election, family="bernoulli", confidence=0.99, seed=1)
+    result, posterior = (
+        json.loads(out),
+        mc.fit(FORMULA, election, family="bernoulli", confidence=0.99, seed=1),
+    )
     assert status == 0
-    assert [result[key] for key in ("grade", "reliable", "rows", "draws", "seed")] == ["proved", True, 944, 4000, 1]
+    assert [result[key] for key in ("grade", "reliable", "rows", "draws", "seed")] == [
+        "proved",
+        True,
+        944,
+        4000,
+        1,
+    ]
     assert list(result["parameters"]["age"]) == ["mean", "sd", "q05", "q50", "q95", "ess"]
     assert result["parameters"]["age"]["mean"] == pytest.approx(posterior.draws["age"].mean())
     assert tuple(map(mc.Certificate.from_dict, result["certificates"])) == posterior.certificates
@@ -68,7 +77,10 @@ def test_labels_stay_text_in_a_terminal(run, tmp_path):
 
 def test_help_loads_nothing_heavy():
     code = "import sys; from montecert.cli import main; main(['fit', '--help']); sys.exit('numpy' in sys.modules)"
-    assert "--drop-missing" in subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
+    assert (
+        "--drop-missing"
+        in subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
+    )
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")

@@ -20,9 +20,11 @@ ROUTES = ["transport", "ellipsoid", "variance-boxes"]
 def problem(method):
     if method == "variance-boxes":
         reference = integrate(
-            lambda mean, sigma: stats.norm.logpdf(mean, 0, 2)
-            + stats.halfnorm.logpdf(sigma, 0, 2)
-            + sum(stats.norm.logpdf(value, mean, sigma) for value in VALUES),
+            lambda mean, sigma: (
+                stats.norm.logpdf(mean, 0, 2)
+                + stats.halfnorm.logpdf(sigma, 0, 2)
+                + sum(stats.norm.logpdf(value, mean, sigma) for value in VALUES)
+            ),
             {"Intercept": np.linspace(-10, 10, 801), "sigma": np.geomspace(0.1, 12, 1500)},
         )
         priors = {"Intercept": "normal(0, 2)", "sigma": "half-normal(2)"}
@@ -31,7 +33,11 @@ def problem(method):
         lambda mean: stats.norm.logpdf(mean, 0, 2) + sum(stats.poisson.logpmf(count, np.exp(mean)) for count in COUNTS),
         {"Intercept": np.linspace(-12, 4, 20_001)},
     )
-    return {"data": {"y": COUNTS}, "family": "poisson", "priors": {"Intercept": "normal(0, 2)"}}, "Intercept", reference
+    return (
+        {"data": {"y": COUNTS}, "family": "poisson", "priors": {"Intercept": "normal(0, 2)"}},
+        "Intercept",
+        reference,
+    )
 
 
 class Shrunken:
@@ -64,7 +70,11 @@ def freeze_plan(monkeypatch, nats):
 def overclaimed(method, runs):
     """The kinds of certificate that miss significantly more often than they claim."""
     arguments, name, reference = problem(method)
-    truths = {f"q{100 * level:02.0f}[{one}]": reference.quantile(one, level) for one in reference.axes for level in (0.05, 0.5, 0.95)}
+    truths = {
+        f"q{100 * level:02.0f}[{one}]": reference.quantile(one, level)
+        for one in reference.axes
+        for level in (0.05, 0.5, 0.95)
+    }
     truths |= {f"mean[{name}]": reference.mean(name), "log_evidence": reference.log_evidence}
     truths[f"P({name} < 0.9)"] = reference.cdf(name, 0.9)
     misses = Counter()
@@ -72,7 +82,12 @@ def overclaimed(method, runs):
         posterior = mc.fit("y ~ 1", **arguments, draws=1000, method=method, confidence=CONFIDENCE, seed=seed)
         misses["together"] += any(not one.lower <= truths[one.quantity] <= one.upper for one in posterior.certificates)
         singles = [posterior.quantile(name, level) for level in (0.05, 0.5, 0.95)]
-        for one in (*singles, posterior.mean(name), posterior.probability(f"{name} < 0.9"), posterior.log_evidence()):
+        for one in (
+            *singles,
+            posterior.mean(name),
+            posterior.probability(f"{name} < 0.9"),
+            posterior.log_evidence(),
+        ):
             misses[one.quantity] += not one.lower <= truths[one.quantity] <= one.upper
     return {kind for kind, count in misses.items() if count > stats.binom.ppf(0.999, runs, 1 - CONFIDENCE)}
 

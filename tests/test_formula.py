@@ -28,7 +28,9 @@ X, Z, F, G = TABLE.x, TABLE.z, TABLE.f, TABLE.g
 
 
 def design_of(formula, table=TABLE):
-    return Design(FormulaText(formula).expand(list(table)), Table(table))
+    text = FormulaText(formula)
+    Table.check_names(list(table), text.columns)
+    return Design(text.expand(list(table)), Table(table))
 
 
 @pytest.mark.parametrize(
@@ -43,8 +45,14 @@ def design_of(formula, table=TABLE):
         ("y ~ C(n)", {"Intercept": 1, "C(n)[2]": TABLE.n == 2, "C(n)[10]": TABLE.n == 10}),
         ("y ~ x * g", {"Intercept": 1, "x": X, "g[v]": G == "v", "x:g[v]": X * (G == "v")}),
         ("y ~ g / x", {"Intercept": 1, "g[v]": G == "v", "g:x[u]": X * (G == "u"), "g:x[v]": X * (G == "v")}),
-        ("y ~ 0 + log(x) + np.sqrt(x) + I(z^2 / 2)", {"log(x)": np.log(X), "np.sqrt(x)": X**0.5, "I(z ** 2 / 2)": Z**2 / 2}),
-        ("y ~ 0 + scale(x) + center(z)", {"scale(x)": (X - X.mean()) / X.std(ddof=0), "center(z)": Z - Z.mean()}),
+        (
+            "y ~ 0 + log(x) + np.sqrt(x) + I(z^2 / 2)",
+            {"log(x)": np.log(X), "np.sqrt(x)": X**0.5, "I(z ** 2 / 2)": Z**2 / 2},
+        ),
+        (
+            "y ~ 0 + scale(x) + center(z)",
+            {"scale(x)": (X - X.mean()) / X.std(ddof=0), "center(z)": Z - Z.mean()},
+        ),
         ("y ~ 0 + I(x > 2 & f == 'a')", {"I(x > 2 and f == 'a')": (X > 2) & (F == "a")}),
         ("y ~ 0 + `my col`", {"my col": TABLE["my col"]}),
         ("y ~ . - f - g - n", {"Intercept": 1, "x": X, "z": Z, "my col": TABLE["my col"]}),
@@ -94,7 +102,13 @@ def test_a_categorical_keeps_its_order_of_levels():
 
 @pytest.mark.parametrize(
     ("outcome", "levels", "one"),
-    [("y", ["no", "yes"], "yes"), ("y", ["no", "Yes"], "Yes"), ("y", ["b", "a"], "b"), ("y[a]", ["b", "a"], "a"), ("y[2]", [1, 2], "2")],
+    [
+        ("y", ["no", "yes"], "yes"),
+        ("y", ["no", "Yes"], "Yes"),
+        ("y", ["b", "a"], "b"),
+        ("y[a]", ["b", "a"], "a"),
+        ("y[2]", [1, 2], "2"),
+    ],
 )
 def test_the_output_says_which_level_is_one(outcome, levels, one):
     values = [level for level in levels for _ in range(90 if str(level) == one else 10)]
@@ -104,7 +118,12 @@ def test_the_output_says_which_level_is_one(outcome, levels, one):
 
 
 def test_priors_go_by_name_then_term_then_star():
-    priors = {"f[b]": "normal(1, 2)", "f": "laplace(0, 1)", "*": "cauchy(0, 3)", "1|g_sigma": "exponential(2)"}
+    priors = {
+        "f[b]": "normal(1, 2)",
+        "f": "laplace(0, 1)",
+        "*": "cauchy(0, 3)",
+        "1|g_sigma": "exponential(2)",
+    }
     assert build_regression("y ~ x + f + (1|g)", TABLE, priors=priors)[1].priors == {
         "Intercept": "cauchy(0, 3)",
         "x": "cauchy(0, 3)",
@@ -141,11 +160,11 @@ def test_a_formula_cannot_run_code(tmp_path, term):
     assert list(tmp_path.iterdir()) == []
 
 
-WORDS = "x z f g n . 0 1 2 + + + - * : / ^ ( ) ( ) | || , = ~ log( I( C( bs( poly( offset( df 'a' [ ] { } == `".split()
+WORDS = "x z f g n . 0 1 2 + + + - * : / ^ ( ) ( ) | || , = ~ log( I( C( bs( poly( offset( df 'a' [ ] { } == `"
 
 
 @settings(max_examples=1500)
-@given(st.lists(st.sampled_from(WORDS), max_size=9))
+@given(st.lists(st.sampled_from(WORDS.split()), max_size=9))
 def test_any_text_gives_a_finite_design_or_an_input_error(words):
     try:
         design = design_of("y ~ " + " ".join(words))

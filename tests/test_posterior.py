@@ -65,8 +65,14 @@ def test_printed_errors_cover_the_certificates(election, factor):
     [
         ("party[left] < 0", lambda draws: draws["party[left]"] < 0),
         ("party[right]-party[left]>2", lambda draws: draws["party[right]"] - draws["party[left]"] > 2),
-        ("1 < 1|education_sigma < 3", lambda draws: (draws["1|education_sigma"] > 1) & (draws["1|education_sigma"] < 3)),
-        ("sigma > 5.4 & 1|education[4] > 0", lambda draws: (draws["sigma"] > 5.4) & (draws["1|education"][..., 3] > 0)),
+        (
+            "1 < 1|education_sigma < 3",
+            lambda draws: (draws["1|education_sigma"] > 1) & (draws["1|education_sigma"] < 3),
+        ),
+        (
+            "sigma > 5.4 & 1|education[4] > 0",
+            lambda draws: (draws["sigma"] > 5.4) & (draws["1|education"][..., 3] > 0),
+        ),
         ("exp(I(age / 10)) > 1e0", lambda draws: draws["I(age / 10)"] > 0),
     ],
 )
@@ -134,7 +140,9 @@ def test_arviz_reads_the_result(grouped):
         import arviz
 
         tree = grouped.to_arviz()
-        summary = arviz.summary(arviz.from_datatree(tree) if arviz.__version__ < "1" else tree, kind="stats", round_to=8)
+        summary = arviz.summary(
+            arviz.from_datatree(tree) if arviz.__version__ < "1" else tree, kind="stats", round_to=8
+        )
     for name in ("party[left]", "1|education[7]", "sigma"):
         assert float(summary.loc[name, "mean"]) == pytest.approx(grouped.draws[name].mean(), abs=1e-6)
 

@@ -52,6 +52,10 @@ def test_eight_schools():
 
 
 def test_kilpisjarvi():
-    priors = {"Intercept": "normal(9.31290322580645, 100)", "x": f"normal(0, {1 / 30})", "sigma": "half-normal(1000)"}
+    priors = {
+        "Intercept": "normal(9.31290322580645, 100)",
+        "x": f"normal(0, {1 / 30})",
+        "sigma": "half-normal(1000)",
+    }
     draws = mc.fit("y ~ x", read("kilpisjarvi"), priors=priors, draws=50_000, seed=4).draws
     check("kilpisjarvi", {"alpha": draws["Intercept"], "beta": draws["x"], "sigma": draws["sigma"]})

@@ -18,13 +18,21 @@ PRIORS = {
 MODELS = {
     "logit": ("y ~ x", "bernoulli", lambda row, mean: stats.bernoulli.logpmf(row.y, special.expit(mean))),
     "probit": ("y ~ x", "bernoulli", lambda row, mean: stats.norm.logcdf((2 * row.y - 1) * mean)),
-    "binomial logit": ("p(k, n) ~ x", "binomial", lambda row, mean: stats.binom.logpmf(row.k, row.n, special.expit(mean))),
+    "binomial logit": (
+        "p(k, n) ~ x",
+        "binomial",
+        lambda row, mean: stats.binom.logpmf(row.k, row.n, special.expit(mean)),
+    ),
     "binomial probit": (
         "cbind(k, n - k) ~ x",
         "binomial",
         lambda row, mean: stats.binom.logpmf(row.k, row.n, stats.norm.cdf(mean)),
     ),
-    "log": ("k ~ x + offset(log(n))", "poisson", lambda row, mean: stats.poisson.logpmf(row.k, row.n * np.exp(mean))),
+    "log": (
+        "k ~ x + offset(log(n))",
+        "poisson",
+        lambda row, mean: stats.poisson.logpmf(row.k, row.n * np.exp(mean)),
+    ),
 }
 
 
@@ -58,6 +66,10 @@ def test_both_routes_match_quadrature(table, model, prior):
         posterior = mc.fit(formula, table, family=family, link=link, priors=priors, draws=40_000, method=method, seed=1)
         assert (posterior.method, posterior.grade) == (method, "proved")
         assert_matches(posterior, reference)
+        if method == "transport" and prior.startswith(("student", "cauchy")):
+            with pytest.raises(mc.InputError, match="cannot be certified"):
+                posterior.mean("x")
+            continue
         mean = posterior.mean("x", confidence=0.9999)
         assert mean.lower < reference.mean("x") < mean.upper < mean.lower + 0.2 * reference.sd("x")
 
@@ -75,13 +87,21 @@ def test_default_intercept_prior_applies_at_the_means(table):
     table = table.assign(x=table.x + 4)
     posterior = mc.fit("y ~ x", table, family="bernoulli", draws=40_000, seed=3)
     width = float(f"{2.5 / table.x.std(ddof=0):.4g}")
-    assert posterior.priors == {"Intercept": "normal(0, 2.5) at the predictors' means", "x": f"normal(0, {width})"}
+    assert posterior.priors == {
+        "Intercept": "normal(0, 2.5) at the predictors' means",
+        "x": f"normal(0, {width})",
+    }
 
     def log_density(intercept, slope):
         total = stats.norm.logpdf(intercept + slope * table.x.mean(), 0, 2.5) + stats.norm.logpdf(slope, 0, width)
-        return total + sum(special.log_expit((2 * row.y - 1) * (intercept + slope * row.x)) for row in table.itertuples())
+        return total + sum(
+            special.log_expit((2 * row.y - 1) * (intercept + slope * row.x)) for row in table.itertuples()
+        )
 
-    assert_matches(posterior, integrate(log_density, {"Intercept": np.linspace(-22, 8, 600), "x": np.linspace(-2, 5, 600)}))
+    assert_matches(
+        posterior,
+        integrate(log_density, {"Intercept": np.linspace(-22, 8, 600), "x": np.linspace(-2, 5, 600)}),
+    )
 
 
 @pytest.mark.parametrize("method", ["transport", "ellipsoid"])
@@ -98,7 +118,9 @@ def test_saturated_flat_logit_is_a_product_of_betas(method):
     generator = np.random.default_rng(6)
     trials = generator.integers(60, 200, 8)
     table = pd.DataFrame({"g": list("abcdefgh"), "n": trials, "k": generator.binomial(trials, 0.3)})
-    posterior = mc.fit("p(k, n) ~ 0 + g", table, family="binomial", priors={"*": "flat"}, draws=20_000, method=method, seed=5)
+    posterior = mc.fit(
+        "p(k, n) ~ 0 + g", table, family="binomial", priors={"*": "flat"}, draws=20_000, method=method, seed=5
+    )
     for row in table.itertuples():
         chances = special.expit(posterior.draws[f"g[{row.g}]"][0])
         assert stats.kstest(chances, stats.beta(row.k, row.n - row.k).cdf).pvalue > 1e-4

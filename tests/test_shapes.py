@@ -4,9 +4,10 @@ import mpmath
 import numpy as np
 import pytest
 
-from montecert.models import _shapes
+from montecert.exact._expansion import cubic_minorant
+from montecert.models import Ridge, _shapes
 from montecert.models._priors import parse_coefficient_prior, parse_scale_prior
-from montecert.rounding import FUNCTION_ERROR, least_eigenvalue_bound
+from montecert.rounding import FUNCTION_ERROR, SINGLE_FUNCTION_ERROR, least_eigenvalue_bound
 
 SHAPES = [
     (_shapes.Softplus(), lambda t: mpmath.log1p(mpmath.exp(t))),
@@ -29,8 +30,12 @@ def derivatives(function, points):
 def test_values_and_slopes_stay_within_the_error_budget(shape, function):
     points = np.random.default_rng(1).normal(size=150) * np.geomspace(1e-3, 30, 150)
     value, slope, curvature = derivatives(function, points)[:3]
-    assert (np.abs(shape.value(points) - value) <= FUNCTION_ERROR / 4 * (np.abs(value) + np.abs(slope * points)) + 1e-60).all()
-    assert (np.abs(shape.slope(points) - slope) <= FUNCTION_ERROR / 4 * (np.abs(slope) + np.abs(curvature * points)) + 1e-60).all()
+    assert (
+        np.abs(shape.value(points) - value) <= FUNCTION_ERROR / 4 * (np.abs(value) + np.abs(slope * points)) + 1e-60
+    ).all()
+    assert (
+        np.abs(shape.slope(points) - slope) <= FUNCTION_ERROR / 4 * (np.abs(slope) + np.abs(curvature * points)) + 1e-60
+    ).all()
     assert (curvature >= -1e-50).all() == shape.convex
 
 
@@ -39,7 +44,9 @@ def test_higher_derivatives_and_their_ranges(shape, function):
     points = np.linspace(-12, 12, 241)
     curvature, third, fourth = derivatives(function, points)[2:]
     assert (np.abs(shape.curvature(points) - curvature) <= 100 * FUNCTION_ERROR * np.abs(curvature) + 1e-15).all()
-    assert (np.abs(shape.third(points) - third) <= 500 * FUNCTION_ERROR * (np.abs(curvature) + np.abs(third)) + 1e-50).all()
+    assert (
+        np.abs(shape.third(points) - third) <= 500 * FUNCTION_ERROR * (np.abs(curvature) + np.abs(third)) + 1e-50
+    ).all()
     for start, stop in np.sort(np.random.default_rng(2).integers(241, size=(300, 2))):
         ends, inside = (points[[start]], points[[stop]]), slice(start, stop + 1)
         least, most = shape.fourth_range(*ends)
@@ -47,6 +54,32 @@ def test_higher_derivatives_and_their_ranges(shape, function):
         assert (least <= fourth[inside] + slack).all()
         assert (most >= fourth[inside] - slack).all()
         assert shape.least_curvature(*ends) <= (curvature[inside] + 1e-11 * np.abs(curvature[inside]) + 1e-15).min()
+
+
+@each_shape
+@pytest.mark.parametrize("damping", [0, 0.11, 1e3])
+def test_the_cubic_minorant_lies_below_each_row(shape, function, damping):
+    generator = np.random.default_rng(4)
+    offset, reach = generator.normal(0, 5, (500, 1)), np.geomspace(0.3, 40, 500)[:, None]
+    ones = np.ones_like(offset)
+    second, third = cubic_minorant(Ridge(shape, ones, offset, ones, 0 * ones), reach, damping)
+    moves = reach * np.linspace(-1, 1, 401)
+    values, tangent = shape.value(offset + moves), shape.value(offset) + shape.slope(offset) * moves
+    assert (
+        tangent + second * moves**2 / 2 + third * moves**3 / 6
+        <= values + 1e-13 * (1 + np.abs(values) + np.abs(tangent))
+    ).all()
+
+
+def test_float32_functions_stay_within_their_error_budget():
+    points = np.random.default_rng(5).uniform(-80, 80, 2_000_000).astype(np.float32)
+    for function, arguments in (
+        (np.exp, points),
+        (np.log, 1 + np.exp(points)),
+        (np.log, 1 + np.exp(points / 10)),
+    ):
+        exact = function(arguments.astype(np.float64))
+        assert (np.abs(function(arguments) - exact) <= SINGLE_FUNCTION_ERROR / 2 * exact).all()
 
 
 @pytest.mark.parametrize("text", ["half-normal(3)", "exponential(0.2)", "half-cauchy(2)", "half-student-t(3, 5)"])

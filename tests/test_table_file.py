@@ -6,13 +6,20 @@ import pytest
 
 import montecert as mc
 
-ROWS = [["y", "size", "town"], ["1.25", "1200", "Málaga"], ["0.5", "850", "None"], ["-2.75", "1430", "Málaga"]]
+ROWS = [
+    ["y", "size", "town"],
+    ["1.25", "1200", "Málaga"],
+    ["0.5", "850", "None"],
+    ["-2.75", "1430", "Málaga"],
+]
 ROWS += [["3.1", "990", "None"], ["0.125", "2100", "Málaga"]]
 CLEAN = "".join(",".join(row) + "\n" for row in ROWS)
 
 
 def draws_from(data, **options):
-    return pd.DataFrame({name: values[0] for name, values in mc.fit("y ~ size + town", data, seed=1, draws=20, **options).draws.items()})
+    return pd.DataFrame(
+        {name: values[0] for name, values in mc.fit("y ~ size + town", data, seed=1, draws=20, **options).draws.items()}
+    )
 
 
 def saved(tmp_path, content):

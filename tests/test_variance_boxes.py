@@ -118,7 +118,12 @@ def test_heavy_priors_on_many_coefficients_match_quadrature(table):
         return total + stats.halfnorm.logpdf(sigma) - 18 * np.log(sigma * np.sqrt(2 * np.pi)) - squares / 2 / sigma**2
 
     grid = np.sinh(np.linspace(-2.2, 2.2, 61))
-    axes = {"Intercept": 1 + grid, "x": 0.7 + grid, "I(x ** 2)": grid * 0.8, "sigma": np.geomspace(0.4, 4.5, 45)}
+    axes = {
+        "Intercept": 1 + grid,
+        "x": 0.7 + grid,
+        "I(x ** 2)": grid * 0.8,
+        "sigma": np.geomspace(0.4, 4.5, 45),
+    }
     priors = {"*": "student-t(3, 0, 2)", "sigma": "half-normal(1)"}
     assert_matches(mc.fit("y ~ x + I(x^2)", table, priors=priors, draws=10_000, seed=4), integrate(log_density, axes))
 
@@ -131,7 +136,9 @@ def test_collinear_columns_share_their_sum_and_leave_the_rest_to_the_prior(table
     first, second = both.draws["x"][0], both.draws["copy"][0]
     assert stats.kstest(first + second, one.draws["x"][0]).pvalue > 1e-3
     assert stats.kstest(first - second, stats.norm(0, 3 * 2**0.5).cdf).pvalue > 1e-3
-    assert both.notes == ("The columns for 'x', 'copy' are collinear or constant, so the prior decides those coefficients.",)
+    assert both.notes == (
+        "The columns for 'x', 'copy' are collinear or constant, so the prior decides those coefficients.",
+    )
 
 
 @pytest.mark.parametrize("factor", [1e-30, 1e30])
@@ -152,7 +159,9 @@ def test_large_mean_keeps_its_digits():
 def test_crossed_groups_with_a_flat_intercept_and_heavy_tails():
     generator = np.random.default_rng(13)
     plate, sample = np.divmod(np.arange(144), 6)
-    values = 23 + generator.normal(size=24)[plate] + 2 * generator.normal(size=6)[sample] + generator.normal(size=144) / 2
+    values = (
+        23 + generator.normal(size=24)[plate] + 2 * generator.normal(size=6)[sample] + generator.normal(size=144) / 2
+    )
     priors = {"Intercept": "flat"} | dict.fromkeys(["sigma", "1|plate_sigma", "1|sample_sigma"], "half-cauchy(5)")
     table = {"y": values, "plate": plate, "sample": sample}
     posterior = mc.fit("y ~ (1|plate) + (1|sample)", table, priors=priors, draws=20_000, confidence=0.999, seed=10)

@@ -102,8 +102,7 @@ class Certificate:
             "grade": self.grade.value,
             "theorem": self.theorem,
             "hypotheses": [
-                {"statement": hypothesis.statement, "status": hypothesis.status.value}
-                for hypothesis in self.hypotheses
+                {"statement": hypothesis.statement, "status": hypothesis.status.value} for hypothesis in self.hypotheses
             ],
         }
 

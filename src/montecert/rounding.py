@@ -63,13 +63,17 @@ def least_eigenvalue_bound(matrix: Floats) -> float:
 
 def triangular_factor(blocks: Iterable[Floats], columns: int) -> Floats:
     """R with R'R = A'A, for the rows A of all blocks. Unlike A'A, it keeps nearly collinear columns' digits."""
-    factors, step = [np.zeros((columns, columns))], max(2048, 4 * columns)
+
+    def reduced(rows: Floats) -> Floats:
+        return np.asarray(np.linalg.qr(rows, mode="r"), dtype=np.float64)
+
+    factors, step = [reduced(np.zeros((columns, columns)))], max(2048, 4 * columns)
     for block in blocks:
         for start in range(0, len(block), step):
-            factors.append(np.linalg.qr(block[start : start + step], mode="r"))
+            factors.append(reduced(block[start : start + step]))
             if len(factors) > 16:
-                factors = [np.linalg.qr(np.vstack(factors), mode="r")]
-    return np.asarray(np.linalg.qr(np.vstack(factors), mode="r"), dtype=np.float64)
+                factors = [reduced(np.vstack(factors))]
+    return reduced(np.vstack(factors))
 
 
 def _rounded(value: float, digits: int, direction: str) -> str:

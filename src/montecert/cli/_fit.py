@@ -13,7 +13,7 @@ def _priors(assignments: list[str]) -> dict[str, str]:
     for assignment in assignments:
         # A parameter's name can hold an equals sign, as in bs(x, df=4), and a prior cannot.
         name, _, prior = (part.strip() for part in assignment.rpartition("="))
-        if not name or name.count("(") != name.count(")") and "[" not in name:
+        if not name or (name.count("(") != name.count(")") and "[" not in name):
             raise InputError(f"Write --prior as NAME=PRIOR, like 'age=normal(0, 1)', not {assignment!r}.")
         if name in priors:
             raise InputError(f"There are two priors for {name!r}.")
@@ -91,6 +91,4 @@ def fit(
         extra = {"queries": [query.to_dict() for query in queries]} if queries else {}
         show(dumps(posterior.to_dict() | extra, allow_nan=False))
     else:
-        show(
-            "\n".join([posterior.report(effects=effects), *(printable(query.headline) for query in queries)])
-        )
+        show("\n".join([posterior.report(effects=effects), *(printable(query.headline) for query in queries)]))

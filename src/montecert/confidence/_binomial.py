@@ -32,8 +32,6 @@ def quantile_ranks(count: int, level: float, miss: float) -> tuple[int, int]:
     Rank 0 stands for minus infinity and rank `count + 1` for plus infinity.
     """
     ranks, allowed = range(1, count + 1), _MARGIN * miss / 2
-    lower = bisect_left(
-        ranks, True, key=lambda rank: bool(betainc(count - rank + 1, rank, 1 - level) > allowed)
-    )
+    lower = bisect_left(ranks, True, key=lambda rank: bool(betainc(count - rank + 1, rank, 1 - level) > allowed))
     upper = bisect_left(ranks, True, key=lambda rank: bool(betainc(rank, count - rank + 1, level) <= allowed))
     return lower, upper + 1

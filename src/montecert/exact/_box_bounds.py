@@ -28,9 +28,7 @@ def _vanishing_noise(marginal: Marginal, lower: Floats, upper: Floats) -> Floats
     return np.where(trace < 1, -np.log1p(-trace) / 2, np.inf)
 
 
-def bound_boxes(
-    marginal: Marginal, lower: Floats, upper: Floats, inside: Floats
-) -> tuple[Floats, Floats, Floats]:
+def bound_boxes(marginal: Marginal, lower: Floats, upper: Floats, inside: Floats) -> tuple[Floats, Floats, Floats]:
     """For each box: a lower bound, the value at its point `inside`, and a score for splitting each axis.
 
     The volume rises and is convex in the log variances. The misfit falls and is convex in the variances.
@@ -38,7 +36,7 @@ def bound_boxes(
     the upper end, as true limits.
     """
     finite = np.isfinite(lower) & np.isfinite(upper)
-    unbounded = ~finite.all(axis=1)
+    unbounded = ~np.asarray(finite.all(axis=1))
     low, high = np.where(finite, inside, lower), np.where(finite, inside, upper)
     fall, endless_noise = np.zeros(len(lower)), np.zeros(len(lower), dtype=bool)
     if marginal.model.noise:
@@ -65,9 +63,7 @@ def bound_boxes(
     value = centre.volume + centre.misfit
     # On a finite axis the loss is the tangent's drop, plus the bend that it does not see.
     reach = np.abs(moves).max(axis=0)
-    scores = (
-        np.abs(brackets) + np.minimum(centre.volume_slopes, 1 + np.abs(centre.misfit_slopes)) * reach**2 / 8
-    )
+    scores = np.abs(brackets) + np.minimum(centre.volume_slopes, 1 + np.abs(centre.misfit_slopes)) * reach**2 / 8
     # Unbounded axes share the loss that the finite ones leave unexplained, by how much each still matters.
     rest = np.minimum(value - bound, 1e6) - np.abs(brackets).sum(axis=1)
     matter = np.where(finite, 0.0, centre.volume_slopes - centre.misfit_slopes + 1e-12)

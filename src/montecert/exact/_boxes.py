@@ -69,9 +69,7 @@ class BoxEnvelope(Envelope):
         self.chances = np.exp(masses - total)
         self.cumulative = np.cumsum(self.chances)
         self.slices = self._slices(self.lower, self.upper)
-        self.log_bound = (
-            total + self.marginal.data.log_constant + sum(prior.log_peak for prior in heavy.values())
-        )
+        self.log_bound = total + self.marginal.data.log_constant + sum(prior.log_peak for prior in heavy.values())
 
     def _slices(self, lower: Floats, upper: Floats) -> list[_Slices]:
         return [_Slices(law, *ends) for law, *ends in zip(self.laws, lower.T, upper.T, strict=True)]
@@ -108,10 +106,7 @@ class BoxEnvelope(Envelope):
             excess[np.isnan(cuts).all(axis=1)] = -np.inf
             waste = np.logaddexp.reduce(excess) - np.logaddexp.reduce(likely)
             # A box costs as much as several proposals, and doubling the boxes saves a part of the waste.
-            if (
-                waste < math.log(min(1.0, max(0.03, 10 * axes**2 * len(lower) / draws)))
-                or len(lower) > _MOST_BOXES
-            ):
+            if waste < math.log(min(1.0, max(0.03, 10 * axes**2 * len(lower) / draws))) or len(lower) > _MOST_BOXES:
                 break
             order = np.argsort(-excess, kind="stable")[: max(16, len(lower) // 3)]
             chosen = order[excess[order] > min(excess[order[0]] - 4, np.logaddexp.reduce(likely) - 3)]
@@ -125,8 +120,7 @@ class BoxEnvelope(Envelope):
                 np.tile(bound[chosen], 2),
             )
             boxes = [
-                np.concatenate([np.delete(old, chosen, axis=0), new])
-                for old, new in zip(boxes, halves, strict=True)
+                np.concatenate([np.delete(old, chosen, axis=0), new]) for old, new in zip(boxes, halves, strict=True)
             ]
         self.lower, self.upper, self.bounds, log_share = boxes[:4]
         if not np.isfinite(self.bounds).all():
@@ -149,9 +143,7 @@ class BoxEnvelope(Envelope):
             fractions = (generator.integers(2**52, size=count) + 0.5) / 2**52
             scales[:, axis] = slices.scales(chosen, fractions)
         values, effects = self.marginal.sample(generator, scales**2)
-        log_weights = (
-            self.bounds[chosen] - values - self.restored.energy(effects[:, : self.restored.dimension].T)
-        )
+        log_weights = self.bounds[chosen] - values - self.restored.energy(effects[:, : self.restored.dimension].T)
         points = np.hstack([effects, scales[:, : len(self.model.scale_priors)]])
         return Proposals(points, log_weights, count * _work.marginal(data.local_effects, data.size))
 
@@ -165,6 +157,4 @@ class BoxEnvelope(Envelope):
         excesses = np.array([self.laws[axis].mean_excess(float(low)) for low in lows[endless]])
         if not np.isfinite(excesses).all():
             return None
-        return Spread(
-            self.chances, lows, np.where(endless, lows, highs), float(self.chances[endless] @ excesses)
-        )
+        return Spread(self.chances, lows, np.where(endless, lows, highs), float(self.chances[endless] @ excesses))

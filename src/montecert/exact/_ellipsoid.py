@@ -117,7 +117,9 @@ class EllipsoidEnvelope(Envelope):
         """The choice changes no decision, so its trial points can be the same in every run."""
         generator = np.random.default_rng(0)
         points, radii, floors = self._points(generator, 256)
-        squeezes: list[Squeeze] = [expansion.taylor(max(float(np.quantile(radii, 0.95)), math.sqrt(self.dimension) + 3))]
+        squeezes: list[Squeeze] = [
+            expansion.taylor(max(float(np.quantile(radii, 0.95)), math.sqrt(self.dimension) + 3))
+        ]
         if not expansion.gentle:
             squeezes = [expansion.floor(float(np.quantile(radii, 0.97))), *squeezes, Screen(expansion.target)]
         return cheapest_sequence(squeezes, exact, points, radii, floors + generator.standard_exponential(len(radii)))
@@ -154,9 +156,8 @@ class EllipsoidEnvelope(Envelope):
             left = np.flatnonzero(~(accepted | (thresholds > high)))
             if not len(left):
                 break
-            undecided, rest, radii, floors, thresholds = (
-                array.take(left, axis=-1) for array in (undecided, rest, radii, floors, thresholds)
-            )
+            undecided, rest = undecided[left], rest.take(left, axis=1)
+            radii, floors, thresholds = radii[left], floors[left], thresholds[left]
         return Proposals((self.basis @ points).T + self.centre, log_weights, work)
 
     def spread(self, direction: Floats) -> Spread:

@@ -38,9 +38,7 @@ class Spread:
 
     def excess(self, low: float, high: float) -> tuple[float, float]:
         """Bounds on the mean amounts by which the quantity falls below `low` and rises above `high`."""
-        below, above = (
-            float(self.chances @ np.maximum(gap, 0.0)) for gap in (low - self.lows, self.highs - high)
-        )
+        below, above = (float(self.chances @ np.maximum(gap, 0.0)) for gap in (low - self.lows, self.highs - high))
         return below + self.overshoot, above + self.overshoot
 
     def clipping(self, allowed: float) -> tuple[float, float]:
@@ -101,9 +99,7 @@ def attempt(envelope: Envelope, generator: np.random.Generator, count: int) -> t
     return proposals, thresholds < proposals.log_weights
 
 
-def draw(
-    envelope: Envelope, seed: np.random.SeedSequence, count: int, acceptance: float
-) -> tuple[Floats, int]:
+def draw(envelope: Envelope, seed: np.random.SeedSequence, count: int, acceptance: float) -> tuple[Floats, int]:
     """Exactly `count` draws, and the number of proposals up to the last of them.
 
     `acceptance` is a guess that only sizes the batches.

@@ -26,7 +26,10 @@ def cubic_minorant(rows: Ridge, reach: Floats, damping: float) -> tuple[Floats, 
     values, start, slope = shape.value(offset + moves), shape.value(offset), shape.slope(offset)
     sizes = (np.abs(slope) + np.abs(shape.slope(offset + moves))) * (np.abs(offset) + reach)
     sizes += np.abs(values) + np.abs(start)
-    secants, middle = 2 * (values - start - slope * moves - FUNCTION_ERROR * sizes) / moves**2, shape.curvature(offset)
+    secants, middle = (
+        2 * (values - start - slope * moves - FUNCTION_ERROR * sizes) / moves**2,
+        shape.curvature(offset),
+    )
     left, right = secants[:, :1], secants[:, -1:]
     limit = np.maximum(middle - np.minimum(left, right), 0.0)
     incline = np.clip((right - left) / 2, -limit, limit) / (reach * (1 + damping * reach**2))
@@ -57,12 +60,8 @@ class RadialBound:
         """The bound over each shell inner <= |u| <= outer; minus infinity past the radius."""
         nodes = np.unique(np.linspace(outer.min(), outer.max(), 4))
         # The least eigenvalue is concave in r, so it lies above these chords.
-        least = np.interp(
-            outer, nodes, [least_eigenvalue_bound(self.curvature - r * self.majorant) for r in nodes]
-        )
-        pulls = [
-            np.linalg.norm(self.gradient + r[:, None] ** 2 / 2 * self.drift, axis=1) for r in (inner, outer)
-        ]
+        least = np.interp(outer, nodes, [least_eigenvalue_bound(self.curvature - r * self.majorant) for r in nodes])
+        pulls = [np.linalg.norm(self.gradient + r[:, None] ** 2 / 2 * self.drift, axis=1) for r in (inner, outer)]
         rise = least * np.where(least > 0, inner, outer) ** 2 / 2 - outer * np.maximum(*pulls)
         rise -= outer[:, None] ** np.arange(1, 4) @ self.errors
         return np.where((outer <= self.radius) & np.isfinite(rise), rise, -np.inf)
@@ -75,25 +74,20 @@ class Expansion:
         self.target = target
         self.dimension = dimension = target.dimension
         self.pieces = [piece for ridge in target.ridges for piece in ridge.pieces(_PIECE)]
-        self.lengths = [
-            np.sqrt(np.einsum("ij,ij->i", piece.design, piece.design))[:, None] for piece in self.pieces
-        ]
+        self.lengths = [np.sqrt(np.einsum("ij,ij->i", piece.design, piece.design))[:, None] for piece in self.pieces]
         # Sums are taken piece by piece, so their error grows with the size and number of pieces.
         self.rounding = sum_error(_PIECE + len(self.pieces) + dimension**2) + 1000 * FUNCTION_ERROR
         self.gradient, self.hessian, self.cubic = (np.zeros((dimension,) * order) for order in (1, 2, 3))
         self.errors, bend = np.zeros(3), 0.0
         for piece, length in zip(self.pieces, self.lengths, strict=True):
-            for total, term in zip(
-                (self.gradient, self.hessian, self.cubic), self._terms(piece), strict=True
-            ):
+            for total, term in zip((self.gradient, self.hessian, self.cubic), self._terms(piece), strict=True):
                 total += term
             second = piece.weight * np.abs(piece.shape.curvature(piece.offset))
             third = second + piece.weight * np.abs(piece.shape.third(piece.offset))
             slope = piece.magnitudes(np.zeros((1, 1)))[1]
             self.errors += [
                 FUNCTION_ERROR * float((slope * length).sum())
-                + sum_error(_PIECE + len(self.pieces))
-                * float((np.abs(piece.slope(np.zeros((1, 1)))) * length).sum()),
+                + sum_error(_PIECE + len(self.pieces)) * float((np.abs(piece.slope(np.zeros((1, 1)))) * length).sum()),
                 self.rounding * float((second * length**2).sum()),
                 self.rounding * float((third * length**3).sum()),
             ]

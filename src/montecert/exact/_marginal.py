@@ -37,8 +37,15 @@ class Evaluation:
 
 def _cholesky(matrices: Floats) -> Floats:
     """The factor of each matrix, or NaN where float64 finds none."""
+    if matrices.shape[1] <= 8:
+        # LAPACK's cost for each call outweighs the work in a small matrix.
+        lower = np.tril(matrices).transpose(1, 2, 0).copy()
+        for at in range(len(lower)):
+            lower[at:, at] -= np.einsum("ijb,jb->ib", lower[at:, :at], lower[at, :at])
+            lower[at:, at] /= np.sqrt(np.where(lower[at, at] > 0, lower[at, at], np.nan))
+        return lower.transpose(2, 0, 1)
     try:
-        return np.linalg.cholesky(matrices)
+        return np.asarray(np.linalg.cholesky(matrices), dtype=np.float64)
     except np.linalg.LinAlgError:
         if len(matrices) == 1:
             return np.full_like(matrices, np.nan)
@@ -65,9 +72,7 @@ class _Blocks:
             for column in range(row + 1):
                 entry = variances @ (loadings[row] * loadings[column])
                 for inner in range(column):
-                    entry -= (
-                        self.multipliers[row, inner] * self.multipliers[column, inner] * self.pivots[inner]
-                    )
+                    entry -= self.multipliers[row, inner] * self.multipliers[column, inner] * self.pivots[inner]
                 if row == column:
                     self.pivots.append(entry + noise[:, None])
                 else:
@@ -93,9 +98,7 @@ class Marginal:
     def __init__(self, model: GaussianModel) -> None:
         self.model, self.data = model, Reduction(model)
         self.size = self.data.size
-        self.batch = int(
-            np.clip(2**17 // ((self.size + 1) * (self.size + 1 + self.data.local_effects)), 4, 4096)
-        )
+        self.batch = int(np.clip(2**19 // ((self.size + 1) * (self.size + 1 + self.data.local_effects)), 4, 8192))
 
     def _noise(self, variances: Numbers) -> Numbers:
         return variances[:, 0] if self.model.noise else np.ones(len(variances), variances.dtype)
@@ -115,9 +118,7 @@ class Marginal:
         blocks = _Blocks(data.loadings, noise, (safe * ordinary)[:, data.local_axes])
         # Flattening every local prior where one is flat only lowers the misfit.
         informative = (variances[:, data.local_axes] < np.inf).all(axis=1, keepdims=True)
-        for rows, pivot in zip(
-            blocks.forward([rows[None] for rows in data.between]), blocks.pivots, strict=True
-        ):
+        for rows, pivot in zip(blocks.forward([rows[None] for rows in data.between]), blocks.pivots, strict=True):
             matrices += (rows * (informative / pivot)[:, None]) @ rows.transpose(0, 2, 1)
             logarithms = logarithms + np.log(pivot).sum(axis=1)
 
@@ -127,9 +128,7 @@ class Marginal:
             logarithms = logarithms + ordinary[:, axis] * len(columns) * np.log(safe[:, axis])
             keep[:, columns] = variances[:, axis, None] > 0
         if not keep.all():
-            matrices = matrices * keep[:, :, None] * keep[:, None, :] + ~keep[:, :, None] * np.eye(
-                self.size + 1
-            )
+            matrices = matrices * keep[:, :, None] * keep[:, None, :] + ~keep[:, :, None] * np.eye(self.size + 1)
         # The 1 keeps the factor alive when the misfit is 0, and is taken off again.
         matrices[:, -1, -1] += 1
         return logarithms, matrices, blocks
@@ -145,8 +144,7 @@ class Marginal:
         """Everything that a tangent bound needs. A failed factorisation gives NaN."""
         if len(variances) > self.batch:
             parts = [
-                vars(self.evaluate(variances[at : at + self.batch]))
-                for at in range(0, len(variances), self.batch)
+                vars(self.evaluate(variances[at : at + self.batch])) for at in range(0, len(variances), self.batch)
             ]
             return Evaluation(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
         volume, misfit, diagonal, factors, blocks = self._factor(variances)
@@ -158,9 +156,7 @@ class Marginal:
         for axis in range(axes):
             logarithms, matrices, _ = self._assemble(variances, 1 + 1j * _STEP * np.eye(axes)[axis])
             change = matrices.imag / _STEP
-            volume_slopes[:, axis] = (
-                logarithms.imag / _STEP + np.einsum("bij,bij->b", covariance, change)
-            ) / 2
+            volume_slopes[:, axis] = (logarithms.imag / _STEP + np.einsum("bij,bij->b", covariance, change)) / 2
             misfit_slopes[:, axis] = np.einsum("bi,bij,bj->b", best, change, best) / 2
         # A factor is exact for a matrix whose (i, j) entry is off by a few units of sqrt(H_ii H_jj).
         scale = np.sqrt(diagonal)
@@ -177,9 +173,7 @@ class Marginal:
         data, count = self.data, len(variances)
         volume, misfit, diagonal, factors, blocks = self._factor(variances)
         if not (diagonal[:, :-1] < 1e12 * np.diagonal(factors, axis1=1, axis2=2)[:, :-1] ** 2).all():
-            raise EnvelopeError(
-                "A proposal's variances are too far apart for float64. Narrow the scales' priors."
-            )
+            raise EnvelopeError("A proposal's variances are too far apart for float64. Narrow the scales' priors.")
         shocks = factors[:, -1, :-1] + generator.standard_normal((count, self.size))
         dense = _substitute(factors[:, :-1, :-1], shocks[:, :, None])[:, :, 0]
         effects = np.empty((count, self.model.effects))

@@ -41,6 +41,9 @@ class Reduction:
     Columns are the dense effects and, last, the outcome. The effects equal `centre + basis @ coordinates`.
     """
 
+    loadings: Floats
+    between: Floats
+
     def __init__(self, model: GaussianModel) -> None:
         local = local_terms(model)
         first_term = 1 if model.noise else 0
@@ -50,13 +53,9 @@ class Reduction:
         self.local_positions = [slice(starts[at], starts[at + 1]) for at in local]
         self.local_effects = sum(model.terms[at].levels for at in local)
         dense = [at for at in range(len(model.terms)) if at not in local]
-        self.dense_positions = np.concatenate(
-            [np.arange(fixed), *(np.arange(*starts[at : at + 2]) for at in dense)]
-        )
+        self.dense_positions = np.concatenate([np.arange(fixed), *(np.arange(*starts[at : at + 2]) for at in dense)])
         self.size = len(self.dense_positions)
-        triangle = self._summarise(
-            model, [model.terms[at] for at in local], [model.terms[at] for at in dense]
-        )
+        triangle = self._summarise(model, [model.terms[at] for at in local], [model.terms[at] for at in dense])
 
         # Rounding in the factor is at the level of the outcome's and the fit's own last digits.
         rows, total = len(model.outcome), float(np.linalg.norm(model.outcome))
@@ -75,9 +74,7 @@ class Reduction:
         }
         mixed = [at for at, prior in enumerate(model.priors) if prior.mixing]
         normal = [at for at in penalties if at not in mixed]
-        prior_rows = np.array([penalties[at] / model.priors[at].scale for at in normal]).reshape(
-            -1, self.size + 1
-        )
+        prior_rows = np.array([penalties[at] / model.priors[at].scale for at in normal]).reshape(-1, self.size + 1)
         axes = []
         for at in dense:
             columns = np.searchsorted(self.dense_positions, np.arange(*starts[at : at + 2]))
@@ -88,15 +85,11 @@ class Reduction:
         self.guess = 2 * np.log(np.array(guesses))
 
         noise = noise if model.noise else 1.0
-        sizes = np.sqrt(
-            noise**2 + np.einsum("rtl,t->rl", self.loadings**2, np.exp(self.guess[self.local_axes]))
-        )
+        sizes = np.sqrt(noise**2 + np.einsum("rtl,t->rl", self.loadings**2, np.exp(self.guess[self.local_axes])))
         others = [(self.between / sizes[:, None]).transpose(0, 2, 1).reshape(-1, self.size + 1), prior_rows]
         others += [penalty / guesses[axis] for axis, _, penalty in axes]
         plain = [at for at in range(fixed) if at not in mixed]
-        change = self._coordinates(
-            triangle / noise, np.vstack(others), plain, mixed, [axis[1] for axis in axes]
-        )
+        change = self._coordinates(triangle / noise, np.vstack(others), plain, mixed, [axis[1] for axis in axes])
         self.basis, self.centre = change[:-1, :-1], -change[:-1, -1]
 
         def moved_gram(matrix: Floats) -> Floats:
@@ -118,9 +111,7 @@ class Reduction:
             for other in dense:
                 pairs = other.index * term.levels + term.index
                 parts.append(
-                    np.bincount(pairs, unit * other.values, other.levels * term.levels).reshape(
-                        other.levels, -1
-                    )
+                    np.bincount(pairs, unit * other.values, other.levels * term.levels).reshape(other.levels, -1)
                 )
             summary[:] = np.vstack([*parts, np.bincount(term.index, unit * model.outcome, term.levels)])
 
@@ -155,6 +146,7 @@ class Reduction:
             shared = units[:, :count].T @ stack[:, block]
             rest = stack[:, block] - units[:, :count] @ shared
             turn = np.linalg.svd(rest, full_matrices=False)[2].T
-            change[np.ix_(block, block)], change[np.ix_(plain, block)] = turn, -inverse @ shared @ turn
+            change[np.ix_(block, block)] = turn
+            change[np.array(plain, np.intp)[:, None], block] = -inverse @ shared @ turn
         change[fixed, -1] = -np.linalg.solve(triangle, units.T @ stack[:, -1])
         return change

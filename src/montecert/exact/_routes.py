@@ -85,14 +85,10 @@ def _pilot(envelope: Envelope, generator: np.random.Generator, allowed: float) -
     return Plan(envelope, proposals.points.shape[1], acceptance, work / count / acceptance)
 
 
-def plan(
-    target: Target, draws: int, budget: float, seed: np.random.SeedSequence, routes: tuple[str, ...]
-) -> Plan:
+def plan(target: Target, draws: int, budget: float, seed: np.random.SeedSequence, routes: tuple[str, ...]) -> Plan:
     """The cheapest of `routes` whose predicted work is within `budget`, or else an error that says why not."""
     candidates = (
-        _ridge_candidates(target, draws)
-        if isinstance(target, RidgeSum)
-        else _gaussian_candidates(target, draws)
+        _ridge_candidates(target, draws) if isinstance(target, RidgeSum) else _gaussian_candidates(target, draws)
     )
     generator = np.random.default_rng(seed)
     best, limit, reasons = None, budget, []
@@ -100,11 +96,7 @@ def plan(
         if candidate.name not in routes:
             continue
         if candidate.least_work > limit:
-            amount = (
-                f"at least {candidate.least_work:.2g} s"
-                if candidate.least_work < math.inf
-                else "too much memory"
-            )
+            amount = f"at least {candidate.least_work:.2g} s" if candidate.least_work < math.inf else "too much memory"
             reasons.append(f"{candidate.name} would need {amount}")
             continue
         try:

@@ -138,9 +138,7 @@ class RowMaps:
         sides = np.array([-1.0, 1.0])
         self.tail_height = heights[:, [0, -1]] * sides
         decay = (slope[:, [0, -1]] * sides - slope_error[:, [0, -1]]) / (1 + 2 * doubt)
-        self.tail_slope = (
-            self.width * decay / (rows.weight * self.tail_height + rows.leverage / self.tail_height)
-        )
+        self.tail_slope = self.width * decay / (rows.weight * self.tail_height + rows.leverage / self.tail_height)
         if not ((climb > 0).all() and (self.tail_height > 0).all() and (self.tail_slope > 0).all()):
             raise NoExactRouteError("some row's tails cannot be bounded in float64")
 
@@ -165,8 +163,14 @@ class RowMaps:
         self.log_bound = math.fsum(np.maximum(top.max(axis=1), tails.max(axis=1)))
 
         locate = np.hstack([rows.ridge.design, -ends[:, :1]]) / self.width
-        arrays = (locate, heights[:, :-1].ravel(), linear.ravel(), quadratic.ravel(), (rows.ridge.design * rows.weight).T)
-        self.tables = {
+        arrays = (
+            locate,
+            heights[:, :-1].ravel(),
+            linear.ravel(),
+            quadratic.ravel(),
+            (rows.ridge.design * rows.weight).T,
+        )
+        self.tables: dict[object, list[Reals]] = {
             np.dtype(kind): [np.ascontiguousarray(array, kind) for array in arrays] for kind in (np.float32, np.float64)
         }
         self.starts = cells * np.arange(len(knots))[:, None]

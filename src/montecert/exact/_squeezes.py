@@ -43,7 +43,12 @@ class Screen:
     def __init__(self, target: RidgeSum) -> None:
         dimension = target.dimension
         logit = [ridge for ridge in target.ridges if isinstance(ridge.shape, Softplus)]
-        self.rest = Exact(replace(target, ridges=tuple(ridge for ridge in target.ridges if not isinstance(ridge.shape, Softplus))))
+        self.rest = Exact(
+            replace(
+                target,
+                ridges=tuple(ridge for ridge in target.ridges if not isinstance(ridge.shape, Softplus)),
+            )
+        )
         rows = np.vstack([np.zeros((0, dimension + 1)), *(np.hstack([ridge.design, ridge.offset]) for ridge in logit)])
         weights = np.concatenate([np.zeros(0), *(ridge.weight[:, 0] for ridge in logit)])
         self.rows, self.weights = rows.astype(np.float32), weights.astype(np.float32)
@@ -67,7 +72,9 @@ class Screen:
             np.exp(values, out=values)
             values += 1
             total += self.weights[start : start + size] @ np.log(values, out=values)
-        error = self.error + self.error_slope * radii + (1.01 * (size + 2) * SINGLE_UNIT + SINGLE_FUNCTION_ERROR) * total
+        error = (
+            self.error + self.error_slope * radii + (1.01 * (size + 2) * SINGLE_UNIT + SINGLE_FUNCTION_ERROR) * total
+        )
         rise += total - self.origin - self.pull @ points
         return rise - error, rise + error
 
@@ -116,9 +123,13 @@ class Taylor(_Cubic):
         return low + rise + least - slack, high + rise + most + slack
 
 
-def cheapest_sequence(squeezes: list[Squeeze], exact: Exact, points: Floats, radii: Floats, limits: Floats) -> list[Squeeze]:
+def cheapest_sequence(
+    squeezes: list[Squeeze], exact: Exact, points: Floats, radii: Floats, limits: Floats
+) -> list[Squeeze]:
     """The squeezes, in the given order, that tell with least work whether trial points rise past their limits."""
-    open_after = [~((most < limits) | (least > limits)) for least, most in (one.bounds(points, radii) for one in squeezes)]
+    open_after = [
+        ~((most < limits) | (least > limits)) for least, most in (one.bounds(points, radii) for one in squeezes)
+    ]
 
     def work(chosen: tuple[int, ...]) -> float:
         total, undecided = 0.0, np.ones(len(radii), bool)

@@ -23,8 +23,8 @@ def majorant(tensor: Floats) -> Floats:
     """A matrix B with |S(u, u, u)| <= |u| u'Bu, proved by checking sum_k S_k B^-1 S_k <= B."""
     dimension = len(tensor)
     identity, size = np.eye(dimension), float(np.linalg.norm(tensor))
-    if size < 1e-12:
-        return size * identity
+    if not 1e-12 < size < 1e100:
+        return 1.001 * size * identity
     unit = tensor / size
 
     def image(matrix: Floats) -> Floats:

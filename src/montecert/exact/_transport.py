@@ -37,7 +37,11 @@ def _touching(rows: TiltedRows) -> TiltedRows:
     ridge = rows.ridge
     if ridge.shape.smooth:
         return replace(rows, tilt=ridge.slope(rows.anchor))
-    return replace(rows, anchor=-ridge.offset, tilt=np.clip(rows.tilt, -ridge.weight - ridge.tilt, ridge.weight - ridge.tilt))
+    return replace(
+        rows,
+        anchor=-ridge.offset,
+        tilt=np.clip(rows.tilt, -ridge.weight - ridge.tilt, ridge.weight - ridge.tilt),
+    )
 
 
 def _lengths(rows: TiltedRows) -> Floats:
@@ -75,9 +79,7 @@ class TransportEnvelope(Envelope):
         dimension, count = self.dimension, self.target.rows
         # Shrink the weights so that (1 - doubt) I <= G <= I, rounding included.
         total = sum(gram(rows.ridge.design, rows.weight) for rows in mapped)
-        error = (
-            float(np.linalg.norm(total - np.eye(dimension))) + 2 * sum_error(count + dimension) * dimension
-        )
+        error = float(np.linalg.norm(total - np.eye(dimension))) + 2 * sum_error(count + dimension) * dimension
         doubt = 4 * error + 100 * FUNCTION_ERROR
         if not doubt < 1e-3:
             raise NoExactRouteError("the rows are too ill-conditioned for float64")
@@ -86,9 +88,7 @@ class TransportEnvelope(Envelope):
         tangent = [_touching(rows) for rows in tangent]
 
         def imbalance() -> Floats:
-            return sum(
-                (rows.tilt[:, 0] @ rows.ridge.design for rows in mapped + tangent), np.zeros(dimension)
-            )
+            return sum((rows.tilt[:, 0] @ rows.ridge.design for rows in mapped + tangent), np.zeros(dimension))
 
         pull = imbalance()[:, None]
         mapped = [replace(rows, tilt=rows.tilt - rows.weight * (rows.ridge.design @ pull)) for rows in mapped]
@@ -145,7 +145,7 @@ class TransportEnvelope(Envelope):
             places, slopes = places[undecided(places)], slopes.compress(undecided(places), axis=1)
             if len(places):
                 small[places] = large[places] = self.map.log_determinants(slopes)
-            work += count * self.screen.work + _work.transport_determinant(*slopes.shape, dimension)
+            work += count * self.screen.work + _work.transport_determinant(len(slopes), len(places), dimension)
             if len(places := places[undecided(places)]):
                 least[places] = most[places] = self.exact.bounds(points[:, places], radii[places])[0]
                 work += len(places) * self.exact.work

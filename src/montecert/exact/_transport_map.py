@@ -88,7 +88,7 @@ class TransportMap:
         for _ in range(12 if rough else _NEWTON_STEPS):
             trial = points + step
             images, slopes = self._apply(trial, np.float32 if rough else np.float64)
-            work += _work.transport_map(*slopes.shape, self.dimension) * (0.6 if rough else 1.0)
+            work += _work.transport_map(len(slopes), len(places), self.dimension) * (0.6 if rough else 1.0)
             residual = targets - images
             size = np.sqrt(np.einsum("ij,ij->j", residual, residual)) + 1e-300
             if not np.isfinite(size).all():
@@ -99,11 +99,16 @@ class TransportMap:
                 return
             # Theta is the gradient of a convex function, so a step that does not overshoot is progress too.
             better = (size < 0.9 * last_size) | (np.einsum("ij,ij->j", residual, step) >= 0)
-            points, last_size = np.where(better, trial, points), np.where(better, np.minimum(size, last_size), last_size)
+            points, last_size = (
+                np.where(better, trial, points),
+                np.where(better, np.minimum(size, last_size), last_size),
+            )
             rest = np.flatnonzero(~done)
             moving = slice(None) if rough or not done.any() else rest
             fresh, products = self._newton_step(
-                slopes if isinstance(moving, slice) else slopes.take(rest, axis=1), residual[:, moving], size[moving]
+                slopes if isinstance(moving, slice) else slopes.take(rest, axis=1),
+                residual[:, moving],
+                size[moving],
             )
             work += products * _work.transport_product(len(slopes), fresh.shape[1], self.dimension)
             step = np.where(done, 0.0, step)
@@ -113,9 +118,8 @@ class TransportMap:
                 yield Solved(places[done], (trial + step)[:, done], kept, work)
                 if done.all():
                     return
-                places, last_size, targets, points, step = (
-                    array.take(rest, axis=-1) for array in (places, last_size, targets, points, step)
-                )
+                places, last_size = places[rest], last_size[rest]
+                targets, points, step = (array.take(rest, axis=1) for array in (targets, points, step))
                 work = 0.0
         if not rough:
             raise EnvelopeError("Newton's method did not solve for a proposal, and skipping it would bias the draws.")

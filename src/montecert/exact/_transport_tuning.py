@@ -43,17 +43,21 @@ def _start(target: RidgeSum) -> tuple[Floats, list[Floats], list[Floats]]:
     centre, rates = np.zeros(target.dimension), [np.ones_like(ridge.offset) for ridge in target.ridges]
     for _ in range(_ROUNDS):
         blurred = [
-            _stretched(ridge, rate * ridge.offset, 0 * rate, rate) for ridge, rate in zip(target.ridges, rates, strict=True)
+            _stretched(ridge, rate * ridge.offset, 0 * rate, rate)
+            for ridge, rate in zip(target.ridges, rates, strict=True)
         ]
         centre, arguments = _balance(target, blurred, centre)
         weights = [
             rate * ridge.stand_in(argument - ridge.offset)[2] + 1e-300
             for ridge, argument, rate in zip(target.ridges, arguments, rates, strict=True)
         ]
-        previous, rates = rates, [
-            1 / np.sqrt(1 + variance / 8) if ridge.shape.smooth else SOFTNESS / np.sqrt(SOFTNESS**2 + variance / 4)
-            for ridge, variance in zip(target.ridges, _variances(target, weights), strict=True)
-        ]
+        previous, rates = (
+            rates,
+            [
+                1 / np.sqrt(1 + variance / 8) if ridge.shape.smooth else SOFTNESS / np.sqrt(SOFTNESS**2 + variance / 4)
+                for ridge, variance in zip(target.ridges, _variances(target, weights), strict=True)
+            ],
+        )
         if max(np.abs(np.log(old / new)).max() for old, new in zip(previous, rates, strict=True)) < 0.3:
             break
     return centre, arguments, weights
@@ -100,7 +104,9 @@ def tune(target: RidgeSum) -> tuple[Floats, list[TiltedRows]]:
             break
         weights = [response[0] for response in responses]
         variances, stand_ins = _variances(target, weights), []
-        for rows, argument, variance, (weight, mean, drag, rate, _) in zip(tuned, arguments, variances, responses, strict=True):
+        for rows, argument, variance, (weight, mean, drag, rate, _) in zip(
+            tuned, arguments, variances, responses, strict=True
+        ):
             growth = np.clip(np.log(weight * variance / rows.leverage), -2, 2)
             move = rows.ridge.design @ centre[:, None] + mean + drag * growth
             stand_ins.append(_stretched(rows.ridge, argument, move, rate))

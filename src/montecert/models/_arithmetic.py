@@ -84,9 +84,7 @@ def compute(tree: ast.expr, lookup: Callable[[str], Any], functions: dict[str, C
             case ast.Call(function, arguments, keywords):
                 name = ast.unparse(function)
                 if name.removeprefix("np.") not in functions:
-                    raise InputError(
-                        f"The function {name!r} is not allowed here. {suggestion(name, functions)}"
-                    )
+                    raise InputError(f"The function {name!r} is not allowed here. {suggestion(name, functions)}")
                 if len(arguments) != 1 or keywords:
                     raise InputError(f"{name}() takes exactly one argument.")
                 return functions[name.removeprefix("np.")](number(arguments[0]))

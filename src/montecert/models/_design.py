@@ -77,14 +77,10 @@ class Design:
             if len(factors) > 9:
                 raise InputError(f"The term {term_name(term)!r} crosses more than 9 factors.")
             families.setdefault(frozenset(term) - set(factors), {})[term] = [leaf.name for leaf in factors]
-        chosen = {
-            term: codings for family in families.values() for term, codings in pick_contrasts(family).items()
-        }
+        chosen = {term: codings for family in families.values() for term, codings in pick_contrasts(family).items()}
         return [
             (
-                tuple(
-                    leaf for leaf in term if leaf.name in coding or isinstance(self._evaluate(leaf), Columns)
-                ),
+                tuple(leaf for leaf in term if leaf.name in coding or isinstance(self._evaluate(leaf), Columns)),
                 coding,
             )
             for term in terms
@@ -96,15 +92,11 @@ class Design:
         if isinstance(value, Columns):
             return value.labels or [None]
         if len(value.levels) == 1 and not coding[leaf.name]:
-            raise InputError(
-                f"{leaf.name!r} has the one level {value.levels[0]!r}, so it has no effect to estimate."
-            )
+            raise InputError(f"{leaf.name!r} has the one level {value.levels[0]!r}, so it has no effect to estimate.")
         return value.levels if coding[leaf.name] else value.levels[1:]
 
     def _expand(self, terms: Sequence[Term]) -> tuple[list[Coefficient], Floats]:
-        blocks = [
-            (term, [self._labels(leaf, coding) for leaf in term]) for term, coding in self._codings(terms)
-        ]
+        blocks = [(term, [self._labels(leaf, coding) for leaf in term]) for term, coding in self._codings(terms)]
         widths = [math.prod(map(len, labels)) for _, labels in blocks]
         if sum(widths) > min(MOST_COEFFICIENTS, _MOST_CELLS / self._rows):
             widest = term_name(blocks[int(np.argmax(widths))][0])
@@ -127,9 +119,7 @@ class Design:
                 names.append(Coefficient(term_name(term) or "Intercept", ", ".join(parts) if parts else None))
                 size = np.abs(matrix[len(names) - 1]).max()
                 if not (size == 0 or 1e-100 < size < 1e100):
-                    raise InputError(
-                        f"{str(names[-1])!r} reaches {size:g}. Rescale it to between 1e-100 and 1e100."
-                    )
+                    raise InputError(f"{str(names[-1])!r} reaches {size:g}. Rescale it to between 1e-100 and 1e100.")
         return names, matrix.T
 
 

@@ -82,9 +82,7 @@ def _closing(tokens: Sequence[str], start: int) -> int:
             raise InputError("The formula nests brackets more than 50 deep.")
         if depth == 0 and tokens[at] == _CLOSERS[tokens[start]]:
             return at
-    raise InputError(
-        f"The formula never closes the {tokens[start]!r} before {' '.join(tokens[start + 1 :])[:40]!r}."
-    )
+    raise InputError(f"The formula never closes the {tokens[start]!r} before {' '.join(tokens[start + 1 :])[:40]!r}.")
 
 
 def _leaf(tokens: Sequence[str]) -> Leaf:
@@ -104,11 +102,7 @@ def _leaf(tokens: Sequence[str]) -> Leaf:
         tree = ast.parse(" ".join(source), mode="eval").body
         functions = {id(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call)}
         for node in ast.walk(tree):
-            if (
-                isinstance(node, ast.Name)
-                and id(node) not in functions
-                and re.fullmatch(r"column\d+", node.id)
-            ):
+            if isinstance(node, ast.Name) and id(node) not in functions and re.fullmatch(r"column\d+", node.id):
                 node.id = columns[int(node.id.removeprefix("column"))]
         return Leaf(ast.unparse(tree), tree, tuple(dict.fromkeys(columns)))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -143,14 +137,10 @@ def _check_order(pieces: Sequence[str | Leaf]) -> None:
         starts = isinstance(piece, Leaf) or piece in ("(", ".") or piece[0].isdigit()
         if isinstance(piece, str) and before == "**":
             if piece not in list("23456789"):
-                raise InputError(
-                    "In a formula, ^ takes a whole number from 2 to 9. For a power, write I(x^0.5)."
-                )
+                raise InputError("In a formula, ^ takes a whole number from 2 to 9. For a power, write I(x^0.5).")
         elif isinstance(piece, str) and piece not in ("0", "1", "(", ")", ".", "+", "-", "*", ":", "/", "**"):
             hint = {"|": "Write a group term as + (1|group).", "~": "A formula has only one."}
-            advice = hint.get(
-                piece, "Put arithmetic inside I(...), and unusual column names inside backticks."
-            )
+            advice = hint.get(piece, "Put arithmetic inside I(...), and unusual column names inside backticks.")
             raise InputError(f"The formula cannot have {piece!r} after {_shown(before)}. {advice}")
         if ends and starts:
             raise InputError(
@@ -163,9 +153,7 @@ def _check_order(pieces: Sequence[str | Leaf]) -> None:
             raise InputError(f"The formula lacks a term after {_shown(before)}.")
 
 
-def _expand(
-    pieces: Sequence[str | Leaf], others: Sequence[Leaf] = (), *, intercept: bool = True
-) -> list[Term]:
+def _expand(pieces: Sequence[str | Leaf], others: Sequence[Leaf] = (), *, intercept: bool = True) -> list[Term]:
     """The terms that the operators give. A dot stands for `others`."""
     _check_order(pieces)
     leaves = list(dict.fromkeys([*(piece for piece in pieces if isinstance(piece, Leaf)), *others]))
@@ -179,9 +167,7 @@ def _expand(
     try:
         described = model_description(f"y {text}").common_terms
     except Exception as error:  # formulae raises many kinds, none of them its own base class
-        raise InputError(
-            "The formula combines its terms in a way that has no meaning, or has too many."
-        ) from error
+        raise InputError("The formula combines its terms in a way that has no meaning, or has too many.") from error
     terms: dict[frozenset[Leaf], Term] = {}
     for term in described:
         parts = [] if term.name == "Intercept" else term.name.split(":")
@@ -245,15 +231,11 @@ class FormulaText:
             )
         self.outcome = pieces[0]
         self.has_dot = "." in pieces
-        self.columns = list(
-            dict.fromkeys(name for leaf in pieces if isinstance(leaf, Leaf) for name in leaf.columns)
-        )
+        self.columns = list(dict.fromkeys(name for leaf in pieces if isinstance(leaf, Leaf) for name in leaf.columns))
         self.groups: list[tuple[Term, Term]] = []
         self.fixed = self._take_groups(pieces[2:])
         labelled = [leaf for _, grouping in self.groups for leaf in grouping]
-        labelled += [
-            leaf for leaf in pieces if isinstance(leaf, Leaf) and leaf.calls("C", "factor", "T", "S")
-        ]
+        labelled += [leaf for leaf in pieces if isinstance(leaf, Leaf) and leaf.calls("C", "factor", "T", "S")]
         self.label_columns = {name for leaf in labelled for name in leaf.columns if _only_labels(leaf)}
 
     def _take_groups(self, pieces: list[str | Leaf]) -> list[str | Leaf]:
@@ -282,10 +264,7 @@ class FormulaText:
             *(name for _, group in self.groups for leaf in group for name in leaf.columns),
         }
         taken |= {
-            name
-            for leaf in self.fixed
-            if isinstance(leaf, Leaf) and leaf.calls("offset")
-            for name in leaf.columns
+            name for leaf in self.fixed if isinstance(leaf, Leaf) and leaf.calls("offset") for name in leaf.columns
         }
         others = [Leaf(name, ast.Name(name), (name,)) for name in names if self.has_dot and name not in taken]
         terms = _expand(self.fixed, others)

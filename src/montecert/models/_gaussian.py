@@ -49,6 +49,4 @@ class GaussianModel:
     @property
     def log_concave(self) -> bool:
         """Whether the posterior is known to be log-concave."""
-        return not self.scale_priors and all(
-            prior.law in ("normal", "flat", "laplace") for prior in self.priors
-        )
+        return not self.scale_priors and all(prior.law in ("normal", "flat", "laplace") for prior in self.priors)

@@ -29,9 +29,7 @@ def _unbounded_directions(likelihood: RidgeSum) -> Floats | None:
     return vectors[:, values < 1e-7] if values[0] < 1e-7 else None
 
 
-def _findings(
-    triangle: Floats, likelihood: RidgeSum | None, names: Sequence[str], used: list[int]
-) -> list[str]:
+def _findings(triangle: Floats, likelihood: RidgeSum | None, names: Sequence[str], used: list[int]) -> list[str]:
     lengths = np.linalg.norm(triangle[:, used], axis=0)
     lengths[lengths == 0] = 1.0
     _, values, vectors = np.linalg.svd(triangle[:, used] / lengths)
@@ -62,10 +60,6 @@ def identification_notes(
     designs = [matrix] if likelihood is None else [ridge.design for ridge in likelihood.ridges]
     triangle = triangular_factor(designs, len(names))
     findings = _findings(triangle, likelihood, names, list(range(len(names))))
-    if (
-        findings
-        and flat
-        and (fatal := _findings(triangle, likelihood, names, [names.index(name) for name in flat]))
-    ):
+    if findings and flat and (fatal := _findings(triangle, likelihood, names, [names.index(name) for name in flat])):
         raise InputError(f"{fatal[0]}, so under a flat prior the posterior is improper. Use a normal prior.")
     return [f"{finding}, so the prior decides those coefficients." for finding in findings]

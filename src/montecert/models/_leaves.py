@@ -71,9 +71,7 @@ def _spline(
         raise ValueError("give df or knots, not both")
     knots, low, high = np.sort(np.asarray(knots, dtype=np.float64).ravel()), values.min(), values.max()
     if not (low < high and ((low < knots) & (knots < high)).all()):
-        raise ValueError(
-            f"the knots must lie strictly between {low:g} and {high:g}; use fewer, or give knots=[...]"
-        )
+        raise ValueError(f"the knots must lie strictly between {low:g} and {high:g}; use fewer, or give knots=[...]")
     every = np.r_[[low] * (degree + 1), knots, [high] * (degree + 1)]
     return np.asarray(BSpline.design_matrix(values, every, degree).toarray()[:, 0 if intercept else 1 :])
 
@@ -94,9 +92,7 @@ def _relevel(factor: Factor, ref: object = None) -> Factor:
     if ref is None:
         return factor
     if label_of(ref) not in factor.levels:
-        raise ValueError(
-            f"it has no level {label_of(ref)!r}. {suggestion(label_of(ref), factor.levels)[:-1]}"
-        )
+        raise ValueError(f"it has no level {label_of(ref)!r}. {suggestion(label_of(ref), factor.levels)[:-1]}")
     first = factor.levels.index(label_of(ref))
     order = [first, *(at for at in range(len(factor.levels)) if at != first)]
     return Factor(np.argsort(order)[factor.codes], tuple(factor.levels[at] for at in order))

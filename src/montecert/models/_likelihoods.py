@@ -14,9 +14,7 @@ def _merge(design: Floats, offset: Floats, *counts: Floats) -> tuple[Floats, ...
     # Sorting by one number brings copies together; the comparison below is exact.
     order = np.argsort(np.einsum("ij,j->i", design, columns) + offset, kind="stable")
     design, offset = design[order], offset[order]
-    starts = np.flatnonzero(
-        np.r_[True, (design[1:] != design[:-1]).any(axis=1) | (offset[1:] != offset[:-1])]
-    )
+    starts = np.flatnonzero(np.r_[True, (design[1:] != design[:-1]).any(axis=1) | (offset[1:] != offset[:-1])])
     return design[starts], offset[starts], *(np.add.reduceat(count[order], starts) for count in counts)
 
 
@@ -29,16 +27,14 @@ def _sum(ridges: list[Ridge], log_constant: float) -> RidgeSum:
     dimension = ridges[0].design.shape[1]
     kept = []
     for ridge in ridges:
-        varying = ridge.design.any(axis=1)
+        varying = np.asarray(ridge.design.any(axis=1))
         log_constant -= float(ridge[~varying].value(np.zeros((1, 1))).sum())
         if varying.any():
             kept.append(ridge if varying.all() else ridge[varying])
     return RidgeSum(tuple(kept), log_constant, dimension)
 
 
-def binomial_likelihood(
-    design: Floats, offset: Floats, successes: Floats, trials: Floats, link: str
-) -> RidgeSum:
+def binomial_likelihood(design: Floats, offset: Floats, successes: Floats, trials: Floats, link: str) -> RidgeSum:
     """The binomial likelihood under the logit or the probit link."""
     failures = trials - successes
     mixed = (successes > 0) & (failures > 0)

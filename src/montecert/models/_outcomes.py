@@ -62,16 +62,12 @@ def _indicator(name: str, factor: Factor, level: str) -> Outcome:
     values = (factor.codes == factor.levels.index(level)).astype(np.float64)
     others = [other for other in factor.levels if other != level]
     zero = repr(others[0]) if len(others) == 1 else "every other level"
-    return Outcome(
-        values, np.ones_like(values), note=f"In the outcome {name!r}, {level!r} is 1 and {zero} is 0."
-    )
+    return Outcome(values, np.ones_like(values), note=f"In the outcome {name!r}, {level!r} is 1 and {zero} is 0.")
 
 
 def _binary(leaf: Leaf, table: Table) -> Outcome:
     if isinstance(leaf.tree, ast.Subscript) and isinstance(leaf.tree.slice, ast.Constant):
-        return _indicator(
-            ast.unparse(leaf.tree.value), labels(leaf.tree.value, table), label_of(leaf.tree.slice.value)
-        )
+        return _indicator(ast.unparse(leaf.tree.value), labels(leaf.tree.value, table), label_of(leaf.tree.slice.value))
     column, subject = evaluate(leaf, table), f"Column {leaf.name!r}"
     if isinstance(column, Factor):
         common = np.argsort(-np.bincount(column.codes), kind="stable")[:2]
@@ -85,16 +81,12 @@ def _binary(leaf: Leaf, table: Table) -> Outcome:
                 f"{subject} has only the level {column.levels[0]!r}. Code it as 0 or 1, to say which it means."
             )
         first, second = column.levels
-        return _indicator(
-            leaf.name, column, first if _AFFIRMATIVE.get(first.lower()) == second.lower() else second
-        )
+        return _indicator(leaf.name, column, first if _AFFIRMATIVE.get(first.lower()) == second.lower() else second)
     values = column.values[:, 0]
     reason = "a bernoulli outcome is 0 or 1."
     if len(distinct := np.unique(values)) == 2:
         low, high = map(label_of, distinct.tolist())
-        reason += (
-            f" It is coded {low}/{high}: recode it, or write {leaf.name}[{high}] ~ ... to count {high} as 1."
-        )
+        reason += f" It is coded {low}/{high}: recode it, or write {leaf.name}[{high}] ~ ... to count {high} as 1."
     table.require((values == 0) | (values == 1), subject, values, reason)
     return Outcome(values, np.ones_like(values))
 

@@ -55,9 +55,7 @@ class PriorChoice:
         given = given or {}
         location, unit = _outcome_scale(outcome, design.offset, link)
         sizes = {"sigma": unit} if link == "identity" and outcome.errors is None else {}
-        sizes |= {
-            f"{one.name}_sigma": unit / (_root_mean_square(one.values) or 1.0) for one in design.groupings
-        }
+        sizes |= {f"{one.name}_sigma": unit / (_root_mean_square(one.values) or 1.0) for one in design.groupings}
         self.defaults: list[str] = []
         self.scales: dict[str, ScalePrior] = {}
         self.coefficients: dict[str, CoefficientPrior] = {}
@@ -70,9 +68,7 @@ class PriorChoice:
                     f"There is a prior for {name!r}, but no parameter that takes one has that name. "
                     f"{suggestion(f'{name}_sigma' if f'{name}_sigma' in sizes else str(name), dict.fromkeys(known))}"
                 )
-        parsed = {
-            name: parse_coefficient_prior(text, name) for name, text in given.items() if name not in sizes
-        }
+        parsed = {name: parse_coefficient_prior(text, name) for name, text in given.items() if name not in sizes}
         for at, coefficient in enumerate(design.coefficients):
             name, column = str(coefficient), design.matrix[:, at]
             if keys := [key for key in (name, coefficient.term, "*") if key in parsed]:
@@ -81,11 +77,7 @@ class PriorChoice:
             middle, width = 0.0, _WIDTH * unit / _deviation(column)
             if not design.has_intercept:
                 # With no intercept the slopes must also carry the outcome's level.
-                width = (
-                    _WIDTH
-                    * math.hypot(unit, location)
-                    / min(_deviation(column), _root_mean_square(column) or 1.0)
-                )
+                width = _WIDTH * math.hypot(unit, location) / min(_deviation(column), _root_mean_square(column) or 1.0)
             elif at == 0:
                 middle, self.centred = _short(location, unit), len(design.coefficients) > 1
             self.coefficients[name] = CoefficientPrior("normal", (middle, _short(width, width)))

@@ -55,9 +55,13 @@ class _PowerGamma:
             return function(self.shape, (scales / self.scale) ** self.power)
 
     def inverse(self, chances: Floats, *, above: bool) -> Floats:
-        function = special.gammainccinv if above == (self.power > 0) else special.gammaincinv
+        upper = above == (self.power > 0)
         with np.errstate(divide="ignore"):
-            return self.scale * function(self.shape, chances) ** (1 / self.power)
+            if self.shape == 0.5:
+                # The half-normal law is every scale's default, and this is ten times faster.
+                return self.scale * (special.erfcinv if upper else special.erfinv)(chances) ** (2 / self.power)
+            gamma = (special.gammainccinv if upper else special.gammaincinv)(self.shape, chances)
+            return self.scale * gamma ** (1 / self.power)
 
     def mean_excess(self, scale: float) -> float:
         # A log-concave law's mean excess never grows, so the mean bounds it.
@@ -82,8 +86,12 @@ class _HalfStudent:
 
     def inverse(self, chances: Floats, *, above: bool) -> Floats:
         shapes = (self.freedom / 2, 0.5) if above else (0.5, self.freedom / 2)
-        share, rest = special.betaincinv(*shapes, chances), special.betainccinv(*shapes[::-1], chances)
-        with np.errstate(divide="ignore"):
+        with np.errstate(divide="ignore", over="ignore"):
+            if self.freedom == 1:
+                return self.scale * np.tan(np.pi / 2 * chances) ** (-1 if above else 1)
+            share = special.betaincinv(*shapes, chances)
+            rest, cancelled = 1 - share, share > 0.99
+            rest[cancelled] = special.betainccinv(*shapes[::-1], chances[cancelled])
             return self.scale * np.sqrt(self.freedom * (rest / share if above else share / rest))
 
     def mean_excess(self, scale: float) -> float:
@@ -91,9 +99,7 @@ class _HalfStudent:
         if self.freedom <= 1 or scale <= 0:
             return math.inf
         point = scale / self.scale
-        return (
-            self.scale * (self.freedom + point**2) * (self.freedom + 1) / ((self.freedom - 1) * point) - scale
-        )
+        return self.scale * (self.freedom + point**2) * (self.freedom + 1) / ((self.freedom - 1) * point) - scale
 
 
 @dataclass(frozen=True)
@@ -193,13 +199,9 @@ def _parse(text: object, name: str, laws: dict[str, tuple[str, ...]]) -> tuple[s
     try:
         arguments = dict(zip(laws[law], map(float, parts), strict=True))
     except ValueError:
-        raise InputError(
-            f"{where} must be written {law}({', '.join(laws[law])}), with plain numbers."
-        ) from None
+        raise InputError(f"{where} must be written {law}({', '.join(laws[law])}), with plain numbers.") from None
     for role, value in arguments.items():
-        low, high = {"mean": (-1e100, 1e100), "location": (-1e100, 1e100), "df": (0.1, 1e6)}.get(
-            role, (1e-100, 1e100)
-        )
+        low, high = {"mean": (-1e100, 1e100), "location": (-1e100, 1e100), "df": (0.1, 1e6)}.get(role, (1e-100, 1e100))
         if not low <= value <= high:
             raise InputError(f"{where} has {role} {value:g}; it must lie between {low:g} and {high:g}.")
     return law, tuple(arguments.values())

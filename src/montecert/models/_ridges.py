@@ -124,9 +124,7 @@ class RidgeSum:
 
     def moved(self, centre: Floats, basis: Floats) -> "RidgeSum":
         """The density of u, where x = centre + basis u."""
-        return replace(
-            self.along(centre, basis), log_constant=self.log_constant + float(np.linalg.slogdet(basis)[1])
-        )
+        return replace(self.along(centre, basis), log_constant=self.log_constant + float(np.linalg.slogdet(basis)[1]))
 
     def check_move(self, centre: Floats, basis: Floats) -> None:
         """Refuse a move whose rounding would shift some row by a visible part of its posterior spread."""
@@ -144,10 +142,8 @@ class RidgeSum:
         blocks = (ridge.design * np.sqrt(weight) for ridge, weight in zip(self.ridges, weights, strict=True))
         triangle = triangular_factor(blocks, self.dimension)
         if not (np.abs(np.diag(triangle)) > 1e-13 * np.linalg.norm(triangle, axis=0)).all():
-            raise NoExactRouteError(
-                "the data and the light-tailed priors leave some coefficients undetermined"
-            )
-        return np.linalg.inv(triangle)
+            raise NoExactRouteError("the data and the light-tailed priors leave some coefficients undetermined")
+        return np.asarray(np.linalg.inv(triangle), dtype=np.float64)
 
     def quadratic(self, point: Floats) -> tuple[float, Floats, Floats]:
         """Value, gradient and Hessian of the smooth convex likeness of the energy."""
@@ -160,9 +156,7 @@ class RidgeSum:
                 hessian += gram(ridge.design, curvature)
         return total, gradient, hessian
 
-    def newton_steps(
-        self, start: Floats
-    ) -> Iterator[tuple[Floats, Floats, float]]:
+    def newton_steps(self, start: Floats) -> Iterator[tuple[Floats, Floats, float]]:
         """Damped Newton iterates: each point, the full step from it, and the fall that the step promises."""
         point = start
         value, gradient, hessian = self.quadratic(point)

@@ -129,9 +129,7 @@ class Probit(Shape):
     def fourth(self, points: Floats) -> Floats:
         """F''''."""
         hazard = -self.slope(points)
-        return hazard * (
-            points**3 - 3 * points + hazard * (7 * points**2 - 4 + hazard * (12 * points + 6 * hazard))
-        )
+        return hazard * (points**3 - 3 * points + hazard * (7 * points**2 - 4 + hazard * (12 * points + 6 * hazard)))
 
     def _decay(self, points: Floats) -> Floats:
         """A bound on |F''''| that holds, and falls, from 2 onwards."""
@@ -226,9 +224,7 @@ class StudentLog(Shape):
         return (self.freedom + 1) * (self.freedom - points**2) / (self.freedom + points**2) ** 2
 
     def third(self, points: Floats) -> Floats:
-        return (
-            2 * (self.freedom + 1) * points * (points**2 - 3 * self.freedom) / (self.freedom + points**2) ** 3
-        )
+        return 2 * (self.freedom + 1) * points * (points**2 - 3 * self.freedom) / (self.freedom + points**2) ** 3
 
     def fourth_range(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
         # F is (nu + 1) Re log(sqrt(nu) + i t) plus a constant.

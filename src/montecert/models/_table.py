@@ -66,9 +66,7 @@ class Table:
             if name not in names:
                 raise InputError(f"The table has no column {name!r}. {suggestion(name, filter(None, names))}")
             if names.count(name) > 1:
-                raise InputError(
-                    f"The table has {names.count(name)} columns named {name!r}. Rename all but one."
-                )
+                raise InputError(f"The table has {names.count(name)} columns named {name!r}. Rename all but one.")
 
     def where(self, row: int) -> str:
         """The row, as its user would look it up."""
@@ -89,9 +87,7 @@ class Table:
         try:
             codes, values = pd.factorize(self.frame[name])
         except TypeError:
-            raise InputError(
-                f"Column {name!r} holds lists or other objects, not numbers or labels."
-            ) from None
+            raise InputError(f"Column {name!r} holds lists or other objects, not numbers or labels.") from None
         return codes, pd.Series([*map(label_of, values.tolist()), ""], dtype=str)
 
     def _missing(self, name: str) -> Mask:
@@ -114,9 +110,7 @@ class Table:
         for name in names:
             present = ~self._missing(name)
             if not (drop or present.all()):
-                reason = (
-                    "a missing value. Fill it in, or drop such rows with --drop-missing (drop_missing=True)."
-                )
+                reason = "a missing value. Fill it in, or drop such rows with --drop-missing (drop_missing=True)."
                 shown = self.frame[name].astype(object).where(self.frame[name].notna(), "")
                 self.require(present, f"Column {name!r}", shown, reason)
             kept &= present
@@ -134,14 +128,10 @@ class Table:
         """The column as numbers if it holds numbers, and as a factor if it holds words."""
         column, subject = self.frame[name], f"Column {name!r}"
         if column.dtype.kind in "cmM":
-            raise InputError(
-                f"{subject} holds {column.dtype}. Turn it into numbers, or write C({name}) for labels."
-            )
+            raise InputError(f"{subject} holds {column.dtype}. Turn it into numbers, or write C({name}) for labels.")
         if isinstance(column.dtype, pd.CategoricalDtype):
             return self.labels(name)
-        values = (
-            column.to_numpy(np.float64) if pd.api.types.is_numeric_dtype(column) else self._read_numbers(name)
-        )
+        values = column.to_numpy(np.float64) if pd.api.types.is_numeric_dtype(column) else self._read_numbers(name)
         if values is None:
             return self.labels(name)
         self.require(np.isfinite(values), subject, column, "only finite numbers can be fitted.")
@@ -156,10 +146,10 @@ class Table:
         amounts = texts.str.fullmatch(r"[-(]?[$€£¥]? ?-?[0-9][0-9.,]* ?[%$€£¥]?\)?").to_numpy()
         if (~np.isnan(numbers) | ~np.isnan(other) | amounts)[codes].mean() <= 0.5:
             return None
-        if not self.from_file and len(texts) <= 21 and texts.str.fullmatch("[0-9]*").all():
-            # A few whole numbers that the user stored as text are labels.
-            if pd.api.types.infer_dtype(column) == "string":
-                return None
+        # A few whole numbers that the user stored as text are labels.
+        few = not self.from_file and len(texts) <= 21 and texts.str.fullmatch("[0-9]*").all()
+        if few and pd.api.types.infer_dtype(column) == "string":
+            return None
         reason = f"that is not a number. Correct it, or write C({name}) if the column holds labels."
         self.require(~np.isnan(numbers)[codes], subject, column, reason)
         if self.decimal is None and (np.isnan(other) <= np.isnan(numbers)).all():

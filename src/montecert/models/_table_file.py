@@ -38,9 +38,7 @@ def _utf8(path: Path, encoding: str | None) -> bytes:
         raise InputError(f"Cannot read {str(path)!r}: {error.strerror}.") from None
     except (LookupError, UnicodeError) as error:
         raise InputError(f"Cannot read {str(path)!r} as {encoding}: {error}.") from None
-    text = from_bytes(
-        raw, cp_isolation=["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-    ).best()
+    text = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]).best()
     if text is None or "\0" in str(text):
         raise InputError(
             f"{str(path)!r} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV, or name its encoding."
@@ -57,10 +55,7 @@ def _find_header(content: bytes, wanted: Collection[str], separators: str) -> tu
     best, choice = (-1, False), (0, separators[0])
     for number, line in enumerate(islice(_lines(content), _PREAMBLE)):
         for separator in separators:
-            cells = {
-                cell.strip()
-                for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            }
+            cells = {cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])}
             score = (sum(name in cells for name in wanted), len(cells - {""}) > 1)
             if score > best and any(cells):
                 best, choice = score, (number, separator)
@@ -96,9 +91,7 @@ def read_table(
     """Read the `wanted` columns, or `everything`. Those in `labels` stay text, so that 1.1 is not 1.10."""
     separator = "\t" if form.separator in ("tab", "\\t") else form.separator
     if separator is not None and (len(separator) != 1 or not separator.isascii() or separator in '"\r\n'):
-        raise InputError(
-            f"The separator must be one character such as ',' or ';', or 'tab', not {separator!r}."
-        )
+        raise InputError(f"The separator must be one character such as ',' or ';', or 'tab', not {separator!r}.")
     if form.decimal not in (None, ".", ","):
         raise InputError(f"The decimal mark must be '.' or ',', not {form.decimal!r}.")
     content = _utf8(path, form.encoding)

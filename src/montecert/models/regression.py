@@ -33,9 +33,7 @@ def _load(data: Data, text: FormulaText, form: FileFormat) -> Table:
     if form != FileFormat():
         raise InputError("separator, decimal and encoding apply only when data is the path of a file.")
     if not isinstance(data, pd.DataFrame | Mapping):
-        raise InputError(
-            f"data must be a pandas DataFrame, a dict of columns or a path, not {type(data).__name__}."
-        )
+        raise InputError(f"data must be a pandas DataFrame, a dict of columns or a path, not {type(data).__name__}.")
     try:
         frame = pd.DataFrame(data)
     except (ValueError, TypeError) as error:
@@ -50,9 +48,7 @@ def _variables(design: Design, choice: PriorChoice) -> tuple[Variable, ...]:
     coefficients, effects, start = [], [], 0
     for term, members in groupby(design.coefficients, lambda coefficient: coefficient.term):
         labels = [member.label for member in members]
-        coefficients.append(
-            Variable(term, "coefficient", start, None if labels == [None] else tuple(map(str, labels)))
-        )
+        coefficients.append(Variable(term, "coefficient", start, None if labels == [None] else tuple(map(str, labels))))
         start += len(labels)
     for grouping in design.groupings:
         effects.append(Variable(grouping.name, "effects", start, grouping.factor.levels))
@@ -64,18 +60,14 @@ def _variables(design: Design, choice: PriorChoice) -> tuple[Variable, ...]:
     names = Counter(name for variable in variables for name in {variable.name} - set(variable.scalars))
     names.update(name for variable in variables for name in variable.scalars)
     if (repeated := names.most_common(1)[0])[1] > 1:
-        raise InputError(
-            f"Two parameters would be named {repeated[0]!r}. Rename the column that gives one of them."
-        )
+        raise InputError(f"Two parameters would be named {repeated[0]!r}. Rename the column that gives one of them.")
     return variables
 
 
 def _gaussian(design: Design, outcome: Outcome, choice: PriorChoice) -> GaussianModel:
     errors = np.ones_like(outcome.values) if outcome.errors is None else outcome.errors
     terms = tuple(
-        GroupTerm(
-            one.factor.codes, len(one.factor.levels), one.values / errors, choice.scales[f"{one.name}_sigma"]
-        )
+        GroupTerm(one.factor.codes, len(one.factor.levels), one.values / errors, choice.scales[f"{one.name}_sigma"])
         for one in design.groupings
     )
     return GaussianModel(
@@ -107,12 +99,12 @@ def build_regression(
     link: str | None = None,
     priors: Mapping[str, str] | None = None,
     drop_missing: bool = False,
-    form: FileFormat = FileFormat(),
+    form: FileFormat | None = None,
 ) -> tuple[Target, Description]:
     """Check the input, and give the posterior with what is needed to report on it."""
     link = choose_link(family, link)
     text = FormulaText(formula)
-    table = _load(data, text, form)
+    table = _load(data, text, form or FileFormat())
     table.check_names(table.names, text.columns)
     expanded = text.expand(table.names)
     dropped = table.settle_missing(expanded.columns, drop=drop_missing)

@@ -40,9 +40,7 @@ def quantiles(
 def probability(run: Run, label: str, truths: Mask, miss: float, confidence: float) -> Certificate:
     """The posterior probability of an event, from whether it holds in each draw."""
     lower, upper = proportion_interval(int(truths.sum()), len(truths), miss)
-    return Certificate(
-        f"P({label})", lower, upper, confidence, "the Clopper-Pearson interval", run.hypotheses
-    )
+    return Certificate(f"P({label})", lower, upper, confidence, "the Clopper-Pearson interval", run.hypotheses)
 
 
 def has_mean(run: Run, name: str) -> bool:

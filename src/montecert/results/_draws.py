@@ -31,12 +31,8 @@ class Draws(Mapping[str, Floats]):
         values.flags.writeable = False
         self.values_by_position, self.variables = values, variables
         self.positions = {name: one.start + at for one in variables for at, name in enumerate(one.scalars)}
-        self._vectors = {
-            one.name: slice(one.start, one.start + len(one.labels)) for one in variables if one.labels
-        }
-        self._keys = [
-            name for one in variables for name in ([one.name] if one.role == "effects" else one.scalars)
-        ]
+        self._vectors = {one.name: slice(one.start, one.start + len(one.labels)) for one in variables if one.labels}
+        self._keys = [name for one in variables for name in ([one.name] if one.role == "effects" else one.scalars)]
 
     def __getitem__(self, name: str) -> Floats:
         if name in self._vectors:

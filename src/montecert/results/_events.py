@@ -19,7 +19,10 @@ def _from_text(text: str, draws: Draws) -> ArrayLike:
     # Parameters' names hold brackets and bars, so they are hidden from Python's grammar, the longest first.
     names = sorted((name for name in draws.positions if name in text), key=len, reverse=True)
     known = "|".join(map(re.escape, names)) or "(?!)"
-    pattern = rf"`([^`]+)`|(?<![\w.])({known})(?![\w.\[(])|(?<![\w.])((?:1\||[^\W\d])[\w.|:]*+(?:\[[^]]*\])?+)(?!\s*\()|[&|^]"
+    unknown = r"(?:1\||[^\W\d])[\w.|:]*+(?:\[[^]]*\])?+"
+    pattern = rf"`([^`]+)`|(?<![\w.])({known})(?![\w.\[(])|(?<![\w.])({unknown})(?!\s*\()|[&|^]"
+        rf"`([^`]+)`|(?<![\w.])({known})(?![\w.\[(])|(?<![\w.])((?:1\||[^\W\d])[\w.|:]*+(?:\[[^]]*\])?+)(?!\s*\()|[&|^]"
+    )
     hidden: list[str] = []
 
     def hide(match: re.Match[str]) -> str:
@@ -31,9 +34,7 @@ def _from_text(text: str, draws: Draws) -> ArrayLike:
     try:
         tree = ast.parse(re.sub(pattern, hide, text).strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        raise InputError(
-            f"Cannot read the event {text[:80]!r}. Write a comparison, like 'age < 0'."
-        ) from None
+        raise InputError(f"Cannot read the event {text[:80]!r}. Write a comparison, like 'age < 0'.") from None
     for node in ast.walk(tree):
         if isinstance(node, ast.Name) and re.fullmatch(r"parameter\d+", node.id):
             node.id = hidden[int(node.id.removeprefix("parameter"))]
@@ -55,14 +56,10 @@ def occurrences(event: Event, draws: Draws) -> Mask:
     if isinstance(event, str):
         return _truths(_from_text(event, draws), draws.count)
     if not callable(event):
-        raise InputError(
-            f"An event is text like 'age < 0', or a function of the draws, not {type(event).__name__}."
-        )
+        raise InputError(f"An event is text like 'age < 0', or a function of the draws, not {type(event).__name__}.")
     truths = _truths(event(draws), draws.count)
     # The binomial interval needs independent outcomes, which a function that pools the draws does not give.
     for truth, single in zip(truths, draws.one_by_one(), strict=True):
         if _truths(event(single), 1)[0] != truth:
-            raise InputError(
-                "The event must depend on each draw alone, but its value changes with the other draws."
-            )
+            raise InputError("The event must depend on each draw alone, but its value changes with the other draws.")
     return truths

@@ -101,16 +101,12 @@ class Posterior:
     def quantile(self, name: str, q: float, *, confidence: float | None = None) -> Certificate:
         """Bounds on the posterior's quantile `q` of one parameter. Too few draws leave an end open."""
         ordered = np.sort(self.draws.scalar(name))[None]
-        return _certify.quantiles(
-            self._run, [name], ordered, check_fraction(q, "q"), *self._alone(confidence)
-        )[0]
+        return _certify.quantiles(self._run, [name], ordered, check_fraction(q, "q"), *self._alone(confidence))[0]
 
     def probability(self, event: Event, *, confidence: float | None = None) -> Certificate:
         """Bounds on the posterior probability of a comparison such as "age < 0", or of a function of the draws."""
         label = event if isinstance(event, str) else getattr(event, "__name__", "event")
-        return _certify.probability(
-            self._run, label, occurrences(event, self.draws), *self._alone(confidence)
-        )
+        return _certify.probability(self._run, label, occurrences(event, self.draws), *self._alone(confidence))
 
     def mean(self, name: str, *, confidence: float | None = None) -> Certificate:
         """Bounds on the posterior mean of one parameter. Refused where nothing bounds its tails."""
@@ -125,17 +121,13 @@ class Posterior:
     def log_evidence(self, *, confidence: float | None = None) -> Certificate:
         """Bounds on the log marginal likelihood, under the priors as applied. Refused under a flat prior."""
         if flat := self._description.flat_priors:
-            raise InputError(
-                f"The evidence is undefined, because {flat[0]!r} has a flat prior. Give it a proper one."
-            )
+            raise InputError(f"The evidence is undefined, because {flat[0]!r} has a flat prior. Give it a proper one.")
         return _certify.log_evidence(self._run, self.draws.count, *self._alone(confidence))
 
     def log_bayes_factor(self, other: "Posterior", *, confidence: float | None = None) -> Certificate:
         """Bounds on this model's log evidence less the other's. Both need the same rows and the user's own priors."""
         if not isinstance(other, Posterior):
-            raise InputError(
-                f"A Bayes factor compares two results of fit, not one and {type(other).__name__}."
-            )
+            raise InputError(f"A Bayes factor compares two results of fit, not one and {type(other).__name__}.")
         mine, theirs = self._description, other._description
         if defaults := mine.default_priors + theirs.default_priors:
             raise InputError(
@@ -148,14 +140,10 @@ class Posterior:
                 f"and these fits ({mine.rows:,} and {theirs.rows:,} rows) differ."
             )
         if (mine.family == "gaussian") != (theirs.family == "gaussian"):
-            raise InputError(
-                "A Bayes factor cannot compare a gaussian density with the probability of counts."
-            )
+            raise InputError("A Bayes factor cannot compare a gaussian density with the probability of counts.")
         miss, confidence = self._alone(confidence)
         top, bottom = (one.log_evidence(confidence=1 - miss / 2) for one in (self, other))
-        shared = Hypothesis(
-            "both models explain the same rows, under priors that the user chose", Status.CHECKED
-        )
+        shared = Hypothesis("both models explain the same rows, under priors that the user chose", Status.CHECKED)
         hypotheses = tuple(dict.fromkeys((*top.hypotheses, *bottom.hypotheses, shared)))
         theorem = "two intervals for the log evidence, joined by the union bound"
         ends = top.lower - bottom.upper, top.upper - bottom.lower

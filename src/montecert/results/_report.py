@@ -28,9 +28,7 @@ def _cells(row: dict[str, float]) -> list[str]:
         shown, error = rounded(row[name]), "inf"
         if math.isfinite(row[f"{name}_error"]):
             # The printed error also covers the rounding of the printed value.
-            gap = Decimal(row[f"{name}_error"]).scaleb(-power) + abs(
-                shown - Decimal(row[name]).scaleb(-power)
-            )
+            gap = Decimal(row[f"{name}_error"]).scaleb(-power) + abs(shown - Decimal(row[name]).scaleb(-power))
             error = f"{(gap / step).to_integral_value(ROUND_CEILING) * step:f}{suffix}"
         cells += [f"{shown:f}{suffix}", f"±{error}"]
     return cells

@@ -28,9 +28,7 @@ def _routes(method: str) -> tuple[str, ...]:
     if method in ("auto", "exact"):
         return ROUTES
     if method not in ROUTES:
-        raise InputError(
-            f"There is no method {method!r}. {suggestion(str(method), ['auto', 'exact', *ROUTES])}"
-        )
+        raise InputError(f"There is no method {method!r}. {suggestion(str(method), ['auto', 'exact', *ROUTES])}")
     return (method,)
 
 
