@@ -21,7 +21,7 @@ def _vanishing_noise(marginal: Marginal, lower: Floats, upper: Floats) -> Floats
     if squares > 0:
         # The volume's slope is at most rows/2, and the misfit less squares/(2 variance) still only grows.
         best = np.minimum(top, np.log(squares / rows))
-        return (rows * (top - best) - squares * (np.exp(-best) - np.exp(-top))) / 2
+        return np.asarray((rows * (top - best) - squares * (np.exp(-best) - np.exp(-top))) / 2)
     # With no residual, det(I - M) >= 1 - trace(M) bounds the volume, and that trace is twice its slope.
     corner = marginal.evaluate(np.exp(np.hstack([upper[:, :1], lower[:, 1:]])))
     trace = 2 * (corner.volume_slopes[:, 0] + corner.error)

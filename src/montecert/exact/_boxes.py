@@ -36,7 +36,7 @@ class _Slices:
         scales = np.empty_like(chances)
         scales[above] = self.law.inverse(chances[above], above=True)
         scales[~above] = self.law.inverse(chances[~above], above=False)
-        return scales
+        return np.asarray(scales)
 
 
 class BoxEnvelope(Envelope):

@@ -59,7 +59,7 @@ class TiltedRows:
         with np.errstate(over="ignore", invalid="ignore"):
             for step in 16 * 0.5 ** np.arange(11):
                 outer -= step * ~(self.energy(self.anchor + unit * np.exp(outer - step)) < level)
-        return self.anchor + unit * np.exp(outer)
+        return np.asarray(self.anchor + unit * np.exp(outer))
 
     def law(self) -> RowLaw:
         """Rough facts about each row's law, from a grid that crowds around its peak."""
@@ -76,7 +76,7 @@ class TiltedRows:
         total = masses.sum(axis=1, keepdims=True)
 
         def average(values: Floats) -> Floats:
-            return np.einsum("ij,ij->i", masses, values)[:, None] / total
+            return np.asarray(np.einsum("ij,ij->i", masses, values)[:, None] / total)
 
         mean = average(moves)
         moves -= mean

@@ -45,7 +45,7 @@ def _touching(rows: TiltedRows) -> TiltedRows:
 
 
 def _lengths(rows: TiltedRows) -> Floats:
-    return np.sqrt((rows.ridge.design**2).sum(axis=1, keepdims=True))
+    return np.asarray(np.sqrt((rows.ridge.design**2).sum(axis=1, keepdims=True)))
 
 
 class TransportEnvelope(Envelope):
@@ -137,7 +137,7 @@ class TransportEnvelope(Envelope):
 
             def undecided(places: Integers) -> Mask:
                 accepted = thresholds < base - most - large
-                return ~(accepted | (thresholds > base - least - small))[places]
+                return np.asarray(~(accepted | (thresholds > base - least - small))[places])
 
             places = np.concatenate([group.places[undecided(group.places)] for group in groups])
             slopes = np.hstack([group.slopes.compress(undecided(group.places), axis=1) for group in groups])

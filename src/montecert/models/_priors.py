@@ -52,7 +52,7 @@ class _PowerGamma:
     def chance(self, scales: Floats, *, above: bool) -> Floats:
         function = special.gammaincc if above == (self.power > 0) else special.gammainc
         with np.errstate(divide="ignore", over="ignore"):
-            return function(self.shape, (scales / self.scale) ** self.power)
+            return np.asarray(function(self.shape, (scales / self.scale) ** self.power))
 
     def inverse(self, chances: Floats, *, above: bool) -> Floats:
         upper = above == (self.power > 0)
@@ -88,7 +88,7 @@ class _HalfStudent:
         shapes = (self.freedom / 2, 0.5) if above else (0.5, self.freedom / 2)
         with np.errstate(divide="ignore", over="ignore"):
             if self.freedom == 1:
-                return self.scale * np.tan(np.pi / 2 * chances) ** (-1 if above else 1)
+                return np.asarray(self.scale * np.tan(np.pi / 2 * chances) ** (-1 if above else 1))
             share = special.betaincinv(*shapes, chances)
             rest, cancelled = 1 - share, share > 0.99
             rest[cancelled] = special.betainccinv(*shapes[::-1], chances[cancelled])

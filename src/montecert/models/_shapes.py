@@ -68,7 +68,7 @@ class Softplus(Shape):
 
     def curvature(self, points: Floats) -> Floats:
         odds = np.exp(-np.abs(points))
-        return odds / (1 + odds) ** 2
+        return np.asarray(odds / (1 + odds) ** 2)
 
     def third(self, points: Floats) -> Floats:
         return -self.curvature(points) * np.tanh(points / 2)

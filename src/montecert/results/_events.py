@@ -21,8 +21,6 @@ def _from_text(text: str, draws: Draws) -> ArrayLike:
     known = "|".join(map(re.escape, names)) or "(?!)"
     unknown = r"(?:1\||[^\W\d])[\w.|:]*+(?:\[[^]]*\])?+"
     pattern = rf"`([^`]+)`|(?<![\w.])({known})(?![\w.\[(])|(?<![\w.])({unknown})(?!\s*\()|[&|^]"
-        rf"`([^`]+)`|(?<![\w.])({known})(?![\w.\[(])|(?<![\w.])((?:1\||[^\W\d])[\w.|:]*+(?:\[[^]]*\])?+)(?!\s*\()|[&|^]"
-    )
     hidden: list[str] = []
 
     def hide(match: re.Match[str]) -> str:
