@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import pytest
 from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 from scipy.special import expit
@@ -79,10 +78,7 @@ def test_ellipsoid(target):
     check(lambda: EllipsoidEnvelope(target, *target.laplace()))
 
 
-@pytest.mark.parametrize("mixtures", [True, False])
-@settings(max_examples=60)
+@settings(max_examples=120)
 @given(regressions([("gaussian", None)]))
-def test_variance_boxes(mixtures, model):
-    if mixtures and len(model.scale_priors) + sum(prior.mixing is not None for prior in model.priors) > 3:
-        reject()
-    check(lambda: BoxEnvelope(model, 4000, mixtures=mixtures))
+def test_variance_boxes(model):
+    check(lambda: BoxEnvelope(model, 4000))

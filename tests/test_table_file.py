@@ -42,6 +42,7 @@ def saved(tmp_path, content):
         CLEAN.replace("1200", '"1,200"'),
         "Survey of towns\n\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace("á", "a\N{COMBINING ACUTE ACCENT}", 1),
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.encode("cp1252"),
@@ -86,3 +87,8 @@ def test_full_precision_numbers_are_read_exactly(tmp_path):
     generator = np.random.default_rng(1)
     frame = pd.DataFrame({"y": generator.normal(size=50), "size": generator.normal(size=50), "town": ["a", "b"] * 25})
     pd.testing.assert_frame_equal(draws_from(saved(tmp_path, frame.to_csv())), draws_from(frame), check_exact=True)
+
+
+def test_levels_that_look_alike_get_a_note(tmp_path):
+    notes = mc.fit("y ~ town", saved(tmp_path, CLEAN.replace("Málaga", "málaga", 1)), seed=1).notes
+    assert notes == ("In 'town', 'Málaga' and 'málaga' are fitted as different levels.",)

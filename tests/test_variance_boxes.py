@@ -110,9 +110,10 @@ def test_known_errors_give_the_conjugate_answer(table):
     assert evidence.lower <= exact <= evidence.upper < evidence.lower + 1e-3
 
 
-def test_heavy_priors_on_many_coefficients_match_quadrature(table):
+@pytest.mark.parametrize("width", [2, 0.3])
+def test_heavy_priors_on_many_coefficients_match_quadrature(table, width):
     def log_density(intercept, slope, square, sigma):
-        total = sum(stats.t.logpdf(value, 3, 0, 2) for value in (intercept, slope, square))
+        total = sum(stats.t.logpdf(value, 3, 0, width) for value in (intercept, slope, square))
         rows = table.itertuples()
         squares = sum((row.y - intercept - slope * row.x - square * row.x**2) ** 2 for row in rows)
         return total + stats.halfnorm.logpdf(sigma) - 18 * np.log(sigma * np.sqrt(2 * np.pi)) - squares / 2 / sigma**2
@@ -124,7 +125,7 @@ def test_heavy_priors_on_many_coefficients_match_quadrature(table):
         "I(x ** 2)": grid * 0.8,
         "sigma": np.geomspace(0.4, 4.5, 45),
     }
-    priors = {"*": "student-t(3, 0, 2)", "sigma": "half-normal(1)"}
+    priors = {"*": f"student-t(3, 0, {width})", "sigma": "half-normal(1)"}
     assert_matches(mc.fit("y ~ x + I(x^2)", table, priors=priors, draws=10_000, seed=4), integrate(log_density, axes))
 
 

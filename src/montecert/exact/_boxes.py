@@ -1,6 +1,7 @@
 """The variance-box envelope for Gaussian models. The proof is in docs/proofs.md."""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from montecert.exact import _work
 from montecert.exact._box_bounds import bound_boxes
 from montecert.exact._envelope import Envelope, Proposals, Spread
 from montecert.exact._marginal import Marginal
+from montecert.exact._reduction import Reduction
 from montecert.models import CoefficientPrior, GaussianModel, RidgeSum, ScaleLaw, prior_ridges
 from montecert.rounding import Floats, Mask
 
@@ -39,6 +41,31 @@ class _Slices:
         return np.asarray(scales)
 
 
+def _flattened(model: GaussianModel, positions: Collection[int]) -> GaussianModel:
+    flat = CoefficientPrior("flat", ())
+    return replace(model, priors=tuple(flat if at in positions else prior for at, prior in enumerate(model.priors)))
+
+
+def _bounded_by_peaks(model: GaussianModel) -> dict[int, CoefficientPrior]:
+    """The Student-t and Laplace priors that cannot count as one more variance each. The accept step restores them."""
+    heavy = {at: prior for at, prior in enumerate(model.priors) if prior.mixing}
+    spare = MOST_VARIANCES - len(model.scale_priors)
+    if len(heavy) <= spare:
+        return {}
+    # A peak costs most where the data alone put a coefficient far from it, or leave it loose.
+    priors = (
+        CoefficientPrior("normal", (one.location, 1e3 * one.scale)) if one.mixing else one for one in model.priors
+    )
+    data = Reduction(replace(model, priors=tuple(priors)))
+    gaps = np.hypot(
+        data.centre[: len(model.priors)] - [one.location for one in model.priors],
+        np.linalg.norm(data.basis, axis=1)[: len(model.priors)],
+    )
+    losses = {at: float(prior.shape.value(gaps[[at]] / prior.scale)[0]) for at, prior in heavy.items()}
+    mixed = sorted((at for at in heavy if losses[at] > 1), key=lambda at: -losses[at])[:spare]
+    return {at: prior for at, prior in heavy.items() if at not in mixed}
+
+
 class BoxEnvelope(Envelope):
     """Propose a box, then variances from their prior cut to it, then the effects from their Gaussian law."""
 
@@ -48,16 +75,10 @@ class BoxEnvelope(Envelope):
         "the marginal likelihood is bounded on boxes that cover all variances from 0 to infinity",
     )
 
-    def __init__(self, model: GaussianModel, draws: int, *, mixtures: bool) -> None:
-        """With `mixtures`, each Student-t or Laplace prior is one more variance.
-
-        Without, it is bounded by its peak, and the accept step restores it.
-        """
-        heavy = {} if mixtures else {at: prior for at, prior in enumerate(model.priors) if prior.mixing}
-        flat = CoefficientPrior("flat", ())
-        self.model = replace(
-            model, priors=tuple(flat if at in heavy else prior for at, prior in enumerate(model.priors))
-        )
+    def __init__(self, model: GaussianModel, draws: int) -> None:
+        with np.errstate(all="ignore"):
+            heavy = _bounded_by_peaks(model)
+        self.model = _flattened(model, heavy)
         self.restored = RidgeSum(prior_ridges(heavy, len(model.priors)), 0.0, len(model.priors))
         self.laws = [prior.distribution for prior in model.scale_priors]
         self.laws += [prior.mixing for prior in self.model.priors if prior.mixing]

@@ -71,10 +71,6 @@ class Envelope(ABC):
         """The spread of direction . x under r, where it is known in closed form."""
         return None
 
-    def diagnosis(self) -> str:
-        """A clause on why few proposals are accepted, where the route can tell."""
-        return ""
-
     @property
     def hypotheses(self) -> tuple[Hypothesis, ...]:
         """The conditions under which accepted points are independent posterior draws."""

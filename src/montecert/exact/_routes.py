@@ -29,6 +29,7 @@ class Plan:
 
     envelope: Envelope
     dimension: int
+    successes: int
     acceptance: float
     work: float
 
@@ -58,7 +59,7 @@ def _ridge_candidates(target: RidgeSum, draws: int) -> Iterator[_Candidate]:
 
 
 def _gaussian_candidates(model: GaussianModel, draws: int) -> Iterator[_Candidate]:
-    scales, mixed = len(model.scale_priors), sum(prior.mixing is not None for prior in model.priors)
+    scales = len(model.scale_priors)
     if scales > MOST_VARIANCES:
         raise NoExactRouteError(
             f"No exact route: the model has {scales} unknown scales (sigma and one for each group term), "
@@ -67,10 +68,7 @@ def _gaussian_candidates(model: GaussianModel, draws: int) -> Iterator[_Candidat
     local = sum(model.terms[at].levels for at in local_terms(model))
     size = model.effects - local
     work = _work.reduction(len(model.outcome), size) + draws * _work.marginal(local, size)
-    if scales + mixed <= MOST_VARIANCES:
-        yield _Candidate(BoxEnvelope.method, work, lambda: BoxEnvelope(model, draws, mixtures=True))
-    else:
-        yield _Candidate(BoxEnvelope.method, work, lambda: BoxEnvelope(model, draws, mixtures=False))
+    yield _Candidate(BoxEnvelope.method, work, lambda: BoxEnvelope(model, draws))
 
 
 def _pilot(envelope: Envelope, generator: np.random.Generator, allowed: float) -> Plan:
@@ -82,7 +80,14 @@ def _pilot(envelope: Envelope, generator: np.random.Generator, allowed: float) -
         proposals, accepted = attempt(envelope, generator, min(envelope.batch, max(_PILOT, count)))
         count, successes, work = count + len(accepted), successes + int(accepted.sum()), work + proposals.work
     acceptance = max(successes, 0.1) / count
-    return Plan(envelope, proposals.points.shape[1], acceptance, work / count / acceptance)
+    return Plan(envelope, proposals.points.shape[1], successes, acceptance, work / count / acceptance)
+
+
+def _advice(target: Target) -> str:
+    heavy = not target.log_concave if isinstance(target, RidgeSum) else any(prior.mixing for prior in target.priors)
+    if heavy:
+        return "Heavy-tailed priors on coefficients are the likely cause; normal priors are far cheaper."
+    return "Fewer coefficients, narrower priors, fewer draws or a larger budget may help."
 
 
 def plan(target: Target, draws: int, budget: float, seed: np.random.SeedSequence, routes: tuple[str, ...]) -> Plan:
@@ -107,11 +112,14 @@ def plan(target: Target, draws: int, budget: float, seed: np.random.SeedSequence
         if found.work * draws <= limit:
             best, limit = found, found.work * draws
         else:
-            reasons.append(
-                f"{candidate.name} accepts about {found.acceptance:.1g} of its proposals and would need "
-                f"{found.work * draws:.2g} s{found.envelope.diagnosis()}"
-            )
+            rate, amount = f"about {found.acceptance:.1g}", f"about {found.work * draws:.2g} s"
+            if not found.successes:
+                rate, amount = "none", f"over {found.work * draws / 30:.2g} s"
+            reasons.append(f"{candidate.name} accepts {rate} of its trial proposals and would need {amount}")
+    if best is None and not reasons:
+        raise NoExactRouteError(f"The method {routes[0]} does not apply to this family.")
     if best is None:
-        cause = "; ".join(reasons) or f"{' and '.join(routes)} does not apply to this family"
-        raise NoExactRouteError(f"No exact route within the budget of {budget:g} s: {cause}.")
+        raise NoExactRouteError(
+            f"No exact route within the budget of {budget:g} s: {'; '.join(reasons)}. {_advice(target)}"
+        )
     return best

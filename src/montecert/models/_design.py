@@ -4,7 +4,6 @@ import ast
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, partial
 from itertools import product
 
 import numpy as np
@@ -44,7 +43,8 @@ class Design:
 
     def __init__(self, formula: Formula, table: Table) -> None:
         self._rows = len(table)
-        self._evaluate = cache(partial(evaluate, table=table))
+        self._table, self._values = table, dict[tuple[Leaf, bool], Columns | Factor]()
+        self.notes: list[str] = []
         self.coefficients, self.matrix = self._expand(formula.terms)
         self.has_intercept = () in formula.terms
         self.offset = sum((_offset(leaf, table) for leaf in formula.offsets), np.zeros(len(table)))
@@ -55,7 +55,14 @@ class Design:
             for slope, values in zip(slopes, matrix.T, strict=True):
                 effect = "1" if slope == Coefficient("Intercept") else str(slope)
                 self.groupings.append(Grouping(f"{effect}|{term_name(grouping)}", factor, values))
-        self._evaluate.cache_clear()
+        self._values.clear()
+
+    def _evaluate(self, leaf: Leaf, *, grouping: bool = False) -> Columns | Factor:
+        if (leaf, grouping) not in self._values:
+            self._values[leaf, grouping] = value = evaluate(leaf, self._table, grouping=grouping)
+            if isinstance(value, Factor) and (pair := value.lookalikes()):
+                self.notes.append(f"In {leaf.name!r}, {pair[0]!r} and {pair[1]!r} are fitted as different levels.")
+        return self._values[leaf, grouping]
 
     def _cross(self, grouping: Term) -> Factor:
         """The combinations of levels that occur."""

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from formulae import model_description
 
 from montecert.errors import InputError, NoExactRouteError
+from montecert.models._table import tidy
 
 MOST_COEFFICIENTS = 1000
 _LONGEST = 50_000
@@ -220,7 +221,7 @@ class FormulaText:
     def __init__(self, text: str) -> None:
         if not isinstance(text, str) or len(text) > _LONGEST:
             raise InputError(f"The formula must be text of at most {_LONGEST:,} characters, like 'y ~ x'.")
-        tokens = _TOKEN.findall(text)
+        tokens = _TOKEN.findall(tidy(text))
         if stray := {"`", "'", '"'} & set(tokens):
             raise InputError(f"The formula opens a {stray.pop()} and never closes it.")
         pieces = list(_pieces(tokens))

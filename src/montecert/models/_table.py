@@ -1,5 +1,6 @@
 """A user's table: its columns as numbers or factors, and errors that name the column, row and value."""
 
+import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -22,10 +23,23 @@ class Factor:
     codes: Integers
     levels: tuple[str, ...]
 
+    def lookalikes(self) -> tuple[str, str] | None:
+        """Two levels that differ only in case, spacing or a final full stop."""
+        seen: dict[str, str] = {}
+        for level in self.levels:
+            if (first := seen.setdefault("".join(level.casefold().split()).rstrip("."), level)) != level:
+                return first, level
+        return None
+
+
+def tidy(text: str) -> str:
+    """The text without outer spaces, and with its accents composed, so that what looks equal is equal."""
+    return unicodedata.normalize("NFC", text.strip())
+
 
 def label_of(value: object) -> str:
     """A value as the name of a level. Whole numbers lose their point, so that 2.0 and 2 agree."""
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else tidy(str(value))
 
 
 def to_factor(column: "pd.Series") -> Factor:
@@ -46,7 +60,7 @@ class Table:
     """The columns of a data frame. From a file, the frame's index holds line numbers."""
 
     def __init__(self, frame: pd.DataFrame, *, from_file: bool = False, decimal: str | None = None) -> None:
-        self.frame = frame.rename(columns=str)
+        self.frame = frame.rename(columns=lambda name: tidy(str(name)))
         self.from_file, self.decimal = from_file, decimal
         # Where the rows that are still kept stood at first.
         self.positions = np.arange(len(frame))

@@ -13,7 +13,7 @@ from charset_normalizer import from_bytes
 
 from montecert.errors import InputError
 from montecert.models._numbers import decimal_mark
-from montecert.models._table import Table
+from montecert.models._table import Table, tidy
 
 _SEPARATORS = ",;\t|"
 # Titles and comments above the header are skipped, up to this many lines.
@@ -55,7 +55,7 @@ def _find_header(content: bytes, wanted: Collection[str], separators: str) -> tu
     best, choice = (-1, False), (0, separators[0])
     for number, line in enumerate(islice(_lines(content), _PREAMBLE)):
         for separator in separators:
-            cells = {cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])}
+            cells = {tidy(cell) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])}
             score = (sum(name in cells for name in wanted), len(cells - {""}) > 1)
             if score > best and any(cells):
                 best, choice = score, (number, separator)
@@ -68,7 +68,7 @@ def _survey(content: bytes, separator: str, skipped: int) -> tuple[list[str], li
     lines: list[int] = []
     line = skipped + 1
     try:
-        header = [cell.strip() for cell in next(records, [])]
+        header = [tidy(cell) for cell in next(records, [])]
         widest, named = len(header), max((at + 1 for at, name in enumerate(header) if name), default=0)
         line = skipped + records.line_num + 1
         for record in records:

@@ -121,7 +121,7 @@ def build_regression(
         uncentring[0, 1:] = -means
     likelihood = None if family == "gaussian" else _likelihood(design, outcome, link)
     flat = tuple(name for name, prior in choice.coefficients.items() if prior.law == "flat")
-    notes = [outcome.note] if outcome.note else []
+    notes = [*filter(None, [outcome.note]), *dict.fromkeys(design.notes)]
     if dropped:
         notes.append(f"Dropped {dropped:,} of {dropped + len(table):,} rows for missing values.")
     notes += identification_notes(design.matrix, likelihood, names, flat)
