@@ -101,7 +101,7 @@ def test_intervals_cover(monkeypatch, method):
 @pytest.mark.parametrize("method", ROUTES)
 def test_coverage_fails_for_a_shrunken_envelope(monkeypatch, method):
     freeze_plan(monkeypatch, 1.0)
-    monkeypatch.setattr(_envelope, "check_weights", lambda log_weights: None)
+    monkeypatch.setattr(_envelope, "check_weights", lambda *arguments: None)
     assert {"together", "log_evidence"} <= overclaimed(method, 40)
 
 
@@ -114,4 +114,4 @@ def test_a_weight_above_the_envelope_stops_the_run(monkeypatch, method):
 
 def test_a_nan_weight_stops_the_run():
     with pytest.raises(mc.EnvelopeError):
-        _envelope.check_weights(np.array([-1.0, np.nan]))
+        _envelope.check_weights(np.array([-1.0, np.nan]), 0.0)

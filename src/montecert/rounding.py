@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 __all__ = [
     "FUNCTION_ERROR",
+    "MOST_ROUNDING",
     "SINGLE_FUNCTION_ERROR",
     "SINGLE_UNIT",
     "UNIT",
@@ -31,6 +32,8 @@ Mask = NDArray[np.bool_]
 UNIT = 2.0**-53
 # The error allowed to a short formula of elementary functions, relative to the sizes of its terms.
 FUNCTION_ERROR = 2e-14
+# A model is refused if rounding could move a log weight by more than this.
+MOST_ROUNDING = 1e-4
 SINGLE_UNIT = 2.0**-24
 # The relative error allowed to exp and log in float32.
 SINGLE_FUNCTION_ERROR = 1e-6

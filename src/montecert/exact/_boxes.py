@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import logsumexp, softmax
 
 from montecert.errors import NoExactRouteError
 from montecert.exact import _work
@@ -86,8 +87,8 @@ class BoxEnvelope(Envelope):
             self.marginal = Marginal(self.model)
             self.batch = self.marginal.batch
             masses = self._refine(draws)
-        total = float(np.logaddexp.reduce(masses))
-        self.chances = np.exp(masses - total)
+        total, self.chances = float(logsumexp(masses)), softmax(masses)
+        self.rounding = self.marginal.data.rounding
         self.cumulative = np.cumsum(self.chances)
         self.slices = self._slices(self.lower, self.upper)
         self.log_bound = total + self.marginal.data.log_constant + sum(prior.log_peak for prior in heavy.values())

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy.special import gammaincc, gammainccinv
+from scipy.special import gammaincc, gammainccinv, logsumexp, softmax
 
 from montecert.errors import NoExactRouteError
 from montecert.exact import _work
@@ -59,17 +59,19 @@ class EllipsoidEnvelope(Envelope):
     def __init__(self, target: RidgeSum, centre: Floats, basis: Floats) -> None:
         """`centre` and `basis` should roughly whiten the target."""
         self.dimension = dimension = target.dimension
+        self.constant_rounding = target.constant_rounding
         self.batch = min(2**14, 2**17 // dimension)
         smooth, kinks = target.without_kinks(centre)
         with np.errstate(all="ignore"):
             self.centre, self.basis, expansion = _settle(smooth, centre, basis)
             target.check_move(self.centre, self.basis)
             exact, self.kinks = Exact(expansion.target), kinks.along(self.centre, self.basis)
+            self.rounding = expansion.target.energy_rounding() + self.kinks.energy_rounding()
             masses = self._cover(expansion)
-            total = float(np.logaddexp.reduce(masses))
+            total = float(logsumexp(masses))
             if not math.isfinite(total):
                 raise NoExactRouteError("the posterior is too far from Gaussian for an ellipsoid to bound its tail")
-            self.chances = np.exp(masses - total)
+            self.chances = softmax(masses)
             self.cumulative = np.cumsum(self.chances)
             self.squeezes = self._choose_squeezes(expansion, exact)
         surface = math.log(2) + dimension / 2 * math.log(math.pi) - math.lgamma(dimension / 2)

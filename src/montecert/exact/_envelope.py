@@ -11,8 +11,8 @@ from montecert.certificate import Hypothesis, Status
 from montecert.errors import EnvelopeError
 from montecert.rounding import Floats, Mask
 
-# How far above 0 rounding alone can put a log weight.
-WEIGHT_TOLERANCE = 1e-6
+# The least allowance for the rounding of a log weight.
+_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,9 @@ class Envelope(ABC):
     # The facts that building the envelope checked.
     facts: tuple[str, ...]
     log_bound: float
+    # How far rounding of this model's numbers may move a log weight, and the log bound besides.
+    rounding: float
+    constant_rounding = 0.0
     # The number of proposals that is best made at once.
     batch: int
 
@@ -72,15 +75,20 @@ class Envelope(ABC):
         return None
 
     @property
+    def evidence_margin(self) -> float:
+        """How far rounding may move the log of M times the chance of acceptance."""
+        return _TOLERANCE + self.rounding + self.constant_rounding + 1e-13 * abs(self.log_bound)
+
+    @property
     def hypotheses(self) -> tuple[Hypothesis, ...]:
         """The conditions under which accepted points are independent posterior draws."""
         statements = (*self.facts, "no weight exceeded the envelope")
         return tuple(Hypothesis(statement, Status.CHECKED) for statement in statements)
 
 
-def check_weights(log_weights: Floats) -> None:
+def check_weights(log_weights: Floats, rounding: float) -> None:
     """Stop the run if a weight contradicts the envelope."""
-    if not (log_weights <= WEIGHT_TOLERANCE).all():
+    if not (log_weights <= _TOLERANCE + rounding).all():
         raise EnvelopeError(
             f"A proposal had log weight {np.max(log_weights):.3g}, where the proof allows at most 0. "
             "No draws are returned. This is a fault in montecert; please report it with the model."
@@ -91,7 +99,7 @@ def attempt(envelope: Envelope, generator: np.random.Generator, count: int) -> t
     """Make `count` proposals, and say which are accepted."""
     thresholds = -generator.standard_exponential(count)
     proposals = envelope.propose(generator, thresholds)
-    check_weights(proposals.log_weights)
+    check_weights(proposals.log_weights, envelope.rounding)
     return proposals, thresholds < proposals.log_weights
 
 

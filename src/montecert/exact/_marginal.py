@@ -78,6 +78,13 @@ class _Blocks:
                 else:
                     self.multipliers[row, column] = entry / self.pivots[column]
 
+    def cancellation(self) -> Numbers:
+        """How much larger than the pivots their cancelled parts were, summed over the levels."""
+        parts = (
+            one**2 * self.pivots[column] / np.abs(self.pivots[row]) for (row, column), one in self.multipliers.items()
+        )
+        return np.asarray(sum(part.sum(axis=1) for part in parts))
+
     def forward(self, rows: list[Numbers]) -> list[Numbers]:
         """Remove from each row, shaped (batch, anything, level), what the rows before it explain."""
         for (row, column), multiplier in self.multipliers.items():
@@ -162,9 +169,7 @@ class Marginal:
         scale = np.sqrt(diagonal)
         sensitivity = (scale * np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))).sum(axis=1) ** 2
         sensitivity += (scale * np.abs(best)).sum(axis=1) ** 2 + np.abs(volume)
-        for row, pivot in enumerate(blocks.pivots[1:], start=1):
-            cancelled = sum(blocks.multipliers[row, at] ** 2 * blocks.pivots[at] for at in range(row))
-            sensitivity += (cancelled / np.abs(pivot)).sum(axis=1)
+        sensitivity += blocks.cancellation() * (1 + np.abs(misfit))
         error = sum_error(3 * size + self.data.local_effects) * sensitivity
         return Evaluation(volume, misfit, volume_slopes, misfit_slopes, error)
 
@@ -172,7 +177,8 @@ class Marginal:
         """Volume plus misfit, and one draw of all effects, for each vector of variances."""
         data, count = self.data, len(variances)
         volume, misfit, diagonal, factors, blocks = self._factor(variances)
-        if not (diagonal[:, :-1] < 1e12 * np.diagonal(factors, axis1=1, axis2=2)[:, :-1] ** 2).all():
+        sound = diagonal[:, :-1] < 1e12 * np.diagonal(factors, axis1=1, axis2=2)[:, :-1] ** 2
+        if not (sound.all() and np.all(blocks.cancellation() < 1e12) and np.isfinite(variances).all()):
             raise EnvelopeError("A proposal's variances are too far apart for float64. Narrow the scales' priors.")
         shocks = factors[:, -1, :-1] + generator.standard_normal((count, self.size))
         dense = _substitute(factors[:, :-1, :-1], shocks[:, :, None])[:, :, 0]

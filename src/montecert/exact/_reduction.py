@@ -6,7 +6,7 @@ import numpy as np
 
 from montecert.errors import NoExactRouteError
 from montecert.models import GaussianModel, GroupTerm
-from montecert.rounding import Floats, Integers, triangular_factor
+from montecert.rounding import MOST_ROUNDING, UNIT, Floats, Integers, triangular_factor
 
 
 def local_terms(model: GaussianModel) -> list[int]:
@@ -35,6 +35,12 @@ def _orthonormalise(terms: list[GroupTerm]) -> tuple[list[Floats], Floats]:
     return columns, loadings
 
 
+def _least_squares(matrix: Floats, values: Floats) -> Floats:
+    """The fit of columns that once had length 1, without the directions in which they are mere rounding."""
+    left, sizes, right = np.linalg.svd(matrix, full_matrices=False)
+    return np.asarray((values @ left) / np.where(sizes > 1e-12, sizes, np.inf) @ right)
+
+
 class Reduction:
     """Each level's data splits into a summary along its local terms (`between`) and the rest (`within`).
 
@@ -57,9 +63,12 @@ class Reduction:
         self.size = len(self.dense_positions)
         triangle = self._summarise(model, [model.terms[at] for at in local], [model.terms[at] for at in dense])
 
-        # Rounding in the factor is at the level of the outcome's and the fit's own last digits.
+        # Rounding moves the residuals by the last digits of the outcome and of each term of the fit.
         rows, total = len(model.outcome), float(np.linalg.norm(model.outcome))
-        self.residual_squares = max(0.0, abs(float(triangle[-1, -1])) * (1 - 1e-6) - 1e-13 * total) ** 2
+        lengths = np.sqrt((triangle**2).sum(axis=0) + (self.between**2).sum(axis=(0, 2)))[:-1]
+        fit = _least_squares(triangle[:, :-1] / np.where(lengths > 0, lengths, 1.0), triangle[:, -1])
+        blur = UNIT * (total + float(np.abs(fit).sum()))
+        self.residual_squares = max(0.0, abs(float(triangle[-1, -1])) * (1 - 1e-6) - 1000 * blur) ** 2
         spread = float(model.outcome.std()) or total / math.sqrt(rows) or 1.0
         noise = math.sqrt(self.residual_squares / rows) or 1e-3 * spread
         guesses = [noise] if model.noise else []
@@ -91,6 +100,13 @@ class Reduction:
         plain = [at for at in range(fixed) if at not in mixed]
         change = self._coordinates(triangle / noise, np.vstack(others), plain, mixed, [axis[1] for axis in axes])
         self.basis, self.centre = change[:-1, :-1], -change[:-1, -1]
+        # That much, in units of the noise, is also its likely effect on a log weight.
+        self.rounding = 4 * (blur + UNIT * float(lengths @ np.abs(self.centre))) / noise
+        if not self.rounding < MOST_ROUNDING:
+            raise NoExactRouteError(
+                "the residuals are too small beside the outcome for float64: the model fits almost exactly, "
+                "or the outcome is far from zero and needs a constant subtracted"
+            )
 
         def moved_gram(matrix: Floats) -> Floats:
             return (matrix @ change).T @ (matrix @ change)

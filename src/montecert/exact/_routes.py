@@ -74,7 +74,9 @@ def _gaussian_candidates(model: GaussianModel, draws: int) -> Iterator[_Candidat
 def _pilot(envelope: Envelope, generator: np.random.Generator, allowed: float) -> Plan:
     """Try proposals, which are then discarded, until the rate is known or is plainly too low to afford."""
     # Squeezes hide most weights from the run's own check, so a few are computed in full here.
-    check_weights(envelope.propose(generator, np.full(min(envelope.batch, _AUDITED), np.nan)).log_weights)
+    check_weights(
+        envelope.propose(generator, np.full(min(envelope.batch, _AUDITED), np.nan)).log_weights, envelope.rounding
+    )
     count, successes, work = 0, 0, 0.0
     while count < _PILOT or (successes < _SUCCESSES and work < _SUCCESSES * allowed):
         proposals, accepted = attempt(envelope, generator, min(envelope.batch, max(_PILOT, count)))

@@ -61,6 +61,7 @@ class TransportEnvelope(Envelope):
     def __init__(self, target: RidgeSum, centre: Floats, basis: Floats) -> None:
         """`centre` and `basis` should roughly whiten the target's convex part."""
         self.dimension = dimension = target.dimension
+        self.constant_rounding = target.constant_rounding
         with np.errstate(over="ignore", under="ignore", invalid="ignore", divide="ignore"):
             middle, tuned = tune(target.convex_part().moved(centre, basis))
             mapped = _split(tuned)[0]
@@ -69,6 +70,7 @@ class TransportEnvelope(Envelope):
             self.basis = basis @ skeleton.whitening([rows.weight for rows in mapped])
             target.check_move(self.centre, self.basis)
             self.target = target.moved(self.centre, self.basis)
+            self.rounding = self.target.energy_rounding()
             self.exact, self.screen = Exact(self.target), Screen(self.target)
             final = zip(tuned, self.target.convex_part().ridges, strict=True)
             self._prove(*_split([replace(rows, ridge=ridge) for rows, ridge in final]))

@@ -5,7 +5,7 @@ from scipy.special import betaln, gammaln
 
 from montecert.models._ridges import Ridge, RidgeSum
 from montecert.models._shapes import CentredExponential, Exponential, Probit, Shape, Softplus
-from montecert.rounding import Floats, Mask
+from montecert.rounding import UNIT, Floats, Mask
 
 
 def _merge(design: Floats, offset: Floats, *counts: Floats) -> tuple[Floats, ...]:
@@ -22,8 +22,8 @@ def _ridge(shape: Shape, rows: Mask, design: Floats, offset: Floats, weight: Flo
     return Ridge(shape, design, offset[:, None], weight[:, None], tilt[:, None])[rows]
 
 
-def _sum(ridges: list[Ridge], log_constant: float) -> RidgeSum:
-    """Move rows that no coefficient enters into the constant."""
+def _sum(ridges: list[Ridge], log_constant: float, counts: Floats) -> RidgeSum:
+    """Move rows that no coefficient enters into the constant, whose terms are the size of log factorials."""
     dimension = ridges[0].design.shape[1]
     kept = []
     for ridge in ridges:
@@ -31,7 +31,8 @@ def _sum(ridges: list[Ridge], log_constant: float) -> RidgeSum:
         log_constant -= float(ridge[~varying].value(np.zeros((1, 1))).sum())
         if varying.any():
             kept.append(ridge if varying.all() else ridge[varying])
-    return RidgeSum(tuple(kept), log_constant, dimension)
+    rounding = 32 * UNIT * (float(counts @ np.log(counts + 2)) + abs(log_constant))
+    return RidgeSum(tuple(kept), log_constant, dimension, rounding)
 
 
 def binomial_likelihood(design: Floats, offset: Floats, successes: Floats, trials: Floats, link: str) -> RidgeSum:
@@ -46,12 +47,12 @@ def binomial_likelihood(design: Floats, offset: Floats, successes: Floats, trial
             _ridge(Probit(), successes > 0, design, offset, successes, untilted),
             _ridge(Probit(), failures > 0, -design, -offset, failures, untilted),
         ]
-        return _sum(ridges, log_constant)
+        return _sum(ridges, log_constant, successes + failures)
     # Counting the rarer outcome keeps well-predicted rows free of cancellation.
     sign = np.where(successes > failures, -1.0, 1.0)
     design *= sign[:, None]
     trials, rarer = successes + failures, np.minimum(successes, failures)
-    return _sum([_ridge(Softplus(), trials > 0, design, sign * offset, trials, rarer)], log_constant)
+    return _sum([_ridge(Softplus(), trials > 0, design, sign * offset, trials, rarer)], log_constant, trials)
 
 
 def poisson_likelihood(design: Floats, offset: Floats, counts: Floats) -> RidgeSum:
@@ -64,4 +65,4 @@ def poisson_likelihood(design: Floats, offset: Floats, counts: Floats) -> RidgeS
         _ridge(CentredExponential(), counts > 0, design, offset - log_rate, counts, counts),
         _ridge(Exponential(), counts == 0, design, offset, copies, counts),
     ]
-    return _sum(ridges, log_constant)
+    return _sum(ridges, log_constant, counts)

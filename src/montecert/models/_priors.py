@@ -80,9 +80,10 @@ class _HalfStudent:
     def chance(self, scales: Floats, *, above: bool) -> Floats:
         with np.errstate(divide="ignore", over="ignore"):
             ratio = (scales / self.scale) ** 2 / self.freedom
-            if above:
-                return special.betainc(self.freedom / 2, 0.5, 1 / (1 + ratio))
-            return special.betainc(0.5, self.freedom / 2, 1 / (1 + 1 / ratio))
+            share, rest = 1 / (1 + 1 / ratio), 1 / (1 + ratio)
+        # Whichever of the two is the smaller has kept its digits.
+        near, far = (special.betaincc, special.betainc) if above else (special.betainc, special.betaincc)
+        return np.where(ratio < 1, near(0.5, self.freedom / 2, share), far(self.freedom / 2, 0.5, rest))
 
     def inverse(self, chances: Floats, *, above: bool) -> Floats:
         shapes = (self.freedom / 2, 0.5) if above else (0.5, self.freedom / 2)

@@ -7,7 +7,7 @@ import numpy as np
 
 from montecert.errors import NoExactRouteError
 from montecert.models._shapes import Shape, Square
-from montecert.rounding import Floats, Integers, Mask, sum_error, triangular_factor
+from montecert.rounding import MOST_ROUNDING, UNIT, Floats, Integers, Mask, sum_error, triangular_factor
 
 # Elements in a working array that still fits a core's cache beside its companions.
 _TILE = 2**15
@@ -86,6 +86,8 @@ class RidgeSum:
     ridges: tuple[Ridge, ...]
     log_constant: float
     dimension: int
+    # A bound on the rounding of `log_constant`, whose terms can cancel.
+    constant_rounding: float = 0.0
 
     @property
     def rows(self) -> int:
@@ -100,6 +102,14 @@ class RidgeSum:
     def energy(self, points: Floats) -> Floats:
         """The sum of all rows at each column of `points`."""
         return sum((ridge.energy(points) for ridge in self.ridges), np.zeros(points.shape[1]))
+
+    def energy_rounding(self) -> float:
+        """An allowance for the rounding of `energy` near the origin. Too large a one refuses the model."""
+        pieces = (piece for ridge in self.ridges for piece in ridge.pieces(_TILE))
+        rounding = 16 * UNIT * sum(float(piece.magnitudes(np.zeros((1, 1)))[0].sum()) for piece in pieces)
+        if not rounding < MOST_ROUNDING:
+            raise NoExactRouteError("the counts, or their distance from the model, are too large for float64")
+        return rounding
 
     def convex_part(self) -> "RidgeSum":
         """The same without its non-convex rows. Those are never negative, so this density is larger."""
@@ -120,7 +130,7 @@ class RidgeSum:
             replace(ridge, design=ridge.design @ basis, offset=ridge.offset + ridge.design @ centre[:, None])
             for ridge in self.ridges
         )
-        return RidgeSum(ridges, self.log_constant, basis.shape[1])
+        return replace(self, ridges=ridges, dimension=basis.shape[1])
 
     def moved(self, centre: Floats, basis: Floats) -> "RidgeSum":
         """The density of u, where x = centre + basis u."""

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
@@ -132,7 +133,7 @@ def build_regression(
     else:
         ridges = prior_ridges(dict(enumerate(choice.coefficients.values())), len(names))
         peaks = sum(prior.log_peak for prior in choice.coefficients.values())
-        target = RidgeSum(likelihood.ridges + ridges, likelihood.log_constant + peaks, len(names))
+        target = replace(likelihood, ridges=likelihood.ridges + ridges, log_constant=likelihood.log_constant + peaks)
     digest = hashlib.sha256(table.positions.tobytes() + (outcome.values + 0.0).tobytes()).hexdigest()
     return target, Description(
         formula=formula,

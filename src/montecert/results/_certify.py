@@ -72,8 +72,7 @@ def mean(run: Run, name: str, values: Floats, miss: float, confidence: float) ->
 def log_evidence(run: Run, draws: int, miss: float, confidence: float) -> Certificate:
     """The log marginal likelihood: the envelope's mass times the chance of acceptance."""
     lower, upper = (run.log_bound + math.log(rate) for rate in waiting_interval(draws, run.proposals, miss))
-    # Each weight, and so their mean, is known only to within its rounding.
-    margin = 1e-6 + 1e-13 * abs(run.log_bound)
+    margin = run.evidence_margin
     hypotheses = (*run.hypotheses, Hypothesis("every prior is proper", Status.CHECKED))
     theorem = "the envelope's mass, with an exact negative binomial interval for the acceptance rate"
     return Certificate("log_evidence", lower - margin, upper + margin, confidence, theorem, hypotheses)

@@ -17,6 +17,7 @@ class Run:
     # The number of proposals that the draws took, and the log of the envelope's mass.
     proposals: int
     log_bound: float
+    evidence_margin: float
     # The acceptance rate before the run, which is independent of its draws.
     pilot_acceptance: float
     log_concave: bool

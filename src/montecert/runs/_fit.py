@@ -120,6 +120,7 @@ def fit(
         hypotheses=envelope.hypotheses,
         proposals=proposals,
         log_bound=envelope.log_bound,
+        evidence_margin=envelope.evidence_margin,
         pilot_acceptance=chosen.acceptance,
         log_concave=target.log_concave,
         spreads={} if target.log_concave else _spreads(envelope, target, description),
