@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import montecert as mc
+from montecert.exact import _routes
 
 TABLE = pd.DataFrame(
     {
@@ -17,6 +18,7 @@ TABLE = pd.DataFrame(
         "word": ["a", "b", "a", "b", "B", "a"],
         "typo": ["1.5", "2", "3", "4o", "5", "6"],
         "endless": [1, 2, 3, np.inf, 1, 2],
+        "day": ["2024-01-05", "2024-01-06", "2024-02-01"] * 2,
         "sigma": [1, 2, 3, 4, 5, 7],
     }
 )
@@ -47,6 +49,8 @@ BERNOULLI, POISSON = {"family": "bernoulli"}, {"family": "poisson"}
         ("y ~ dist +", {}, ["lacks a term"]),
         ("y ~ dist^2", {}, ["I(dist^2)"]),
         ("y dist", {}, ["~"]),
+        ("y ~ day", {}, ["'day'", "dates", "C(day)"]),
+        ("y | se(dist) ~ 1", {}, ["se(y, error)"]),
         ("y ~ y", {}, ["both sides"]),
         ("y ~ lgo(dist)", {}, ["'lgo'", "'log'"]),
         ("y ~ bs(dist, df=1)", {}, ["df", "from 3"]),
@@ -60,7 +64,7 @@ BERNOULLI, POISSON = {"family": "bernoulli"}, {"family": "poisson"}
         ("y ~ dist + I(2 * dist)", {"priors": {"*": "flat"}}, ["collinear", "improper"]),
         ("y ~ coded", BERNOULLI | {"priors": {"*": "flat"}}, ["separated", "improper"]),
         ("y ~ word", POISSON | {"priors": {"*": "flat"}}, ["separated", "improper"]),
-        ("y ~ dist", {"family": "bernouli"}, ["Did you mean 'bernoulli'"]),
+        ("y ~ dist", {"family": "bernouli"}, ["'bernouli'", "'bernoulli'"]),
         ("y ~ dist", {"link": "probit"}, ["no link 'probit'"]),
         ("y ~ dist", {"method": "nuts"}, ["no method 'nuts'"]),
         ("y ~ dist", {"draws": 0}, ["draws", "0"]),
@@ -104,3 +108,11 @@ def test_dropping_missing_rows_counts_them_and_leaves_the_table_alone():
 def test_a_factor_with_too_many_levels_is_refused():
     with pytest.raises(mc.InputError, match=r"4,999 of them from 'name'.*\(1\|group\)"):
         mc.fit("y ~ name", {"y": np.arange(5000), "name": [f"person {at}" for at in range(5000)]})
+
+
+def test_a_crossed_model_past_the_budget_is_refused_before_any_work(monkeypatch):
+    monkeypatch.setattr(_routes, "BoxEnvelope", type("Unbuilt", (), {"method": "variance-boxes"}))
+    generator = np.random.default_rng(1)
+    table = {name: generator.integers(900, size=5000) for name in ("y", "a", "b")}
+    with pytest.raises(mc.NoExactRouteError, match="would need at least"):
+        mc.fit("y ~ (1|a) + (1|b)", table)

@@ -81,4 +81,4 @@ def test_ellipsoid(target):
 @settings(max_examples=120)
 @given(regressions([("gaussian", None)]))
 def test_variance_boxes(model):
-    check(lambda: BoxEnvelope(model, 4000))
+    check(lambda: BoxEnvelope(model, 4000, 1.0))

@@ -172,3 +172,31 @@ def test_any_text_gives_a_finite_design_or_an_input_error(words):
         return
     assert np.isfinite(design.matrix).all()
     assert design.matrix.shape == (60, len(design.coefficients))
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_default_priors_do_not_flatten_a_raw_polynomial(family):
+    year = np.arange(1900, 2000.0)
+    curve = 1 + ((year - 1940) / 45) ** 2
+    generator = np.random.default_rng(2)
+    table = {
+        "year": year,
+        "y": generator.poisson(np.exp(curve)) if family == "poisson" else generator.normal(curve, 0.1),
+    }
+    default, flat = (
+        mc.fit("y ~ year + I(year^2)", table, family=family, priors=priors, seed=1) for priors in (None, {"*": "flat"})
+    )
+    square = flat.draws["I(year ** 2)"]
+    assert default.draws["I(year ** 2)"].mean() == pytest.approx(square.mean(), abs=0.15 * square.std())
+    assert "widened" in default.notes[0]
+
+
+def test_a_chosen_prior_that_the_data_contradict_is_kept_with_a_note():
+    posterior = mc.fit("y ~ x", TABLE.assign(y=TABLE.y + 40), priors={"*": "normal(0, 1)"}, seed=1)
+    assert posterior.priors["Intercept"] == "normal(0, 1)"
+    assert [note[:46] for note in posterior.notes] == ["The prior for 'Intercept' conflicts with the d"]
+
+
+def test_a_separation_note_names_only_the_separated_level():
+    table = {"y": [0, 1] * 50 + [0] * 5, "f": ["a"] * 50 + ["b"] * 50 + ["c"] * 5}
+    assert "perfectly) by 'f[c]', so" in mc.fit("y ~ f", table, family="bernoulli", seed=1).notes[0]

@@ -178,3 +178,14 @@ def test_twenty_thousand_groups_need_no_dense_matrix():
     posterior = mc.fit("y ~ (1|g)", {"y": values, "g": group}, draws=100, seed=11)
     assert posterior.draws["1|g"].shape == (1, 100, 20_000)
     assert posterior.draws["1|g_sigma"].mean() == pytest.approx(0.5, abs=0.025)
+
+
+@pytest.mark.parametrize("intercept", ["flat", "normal(20, 10)", "student-t(3, 20, 10)"])
+@pytest.mark.parametrize("groups", ["(1|a)", "(x||a)", "(1|a) + (1|b)", "(1|b/c)"])
+@pytest.mark.parametrize("strength", [0, 1, 30])
+def test_textbook_designs_accept_most_proposals(intercept, groups, strength):
+    generator = np.random.default_rng(15)
+    (a, b), x = np.divmod(np.arange(144), 6), generator.normal(size=144)
+    effects = generator.normal(size=24)[a] + generator.normal(size=6)[b]
+    table = {"y": 20 + x + strength * effects + generator.normal(size=144), "x": x, "a": a, "b": b, "c": a % 4}
+    assert mc.fit(f"y ~ x + {groups}", table, priors={"Intercept": intercept}, draws=1000, seed=12).acceptance > 0.1

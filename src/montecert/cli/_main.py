@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
 from montecert.cli._fit import fit
 from montecert.cli._output import tell
@@ -25,7 +25,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command(*bound.args, **bound.kwargs)
         sys.stdout.flush()
     except (InputError, CycloptsError, EnvelopeError) as error:
-        tell(f"Error: {' '.join(str(error).splitlines())}")
+        hint = " Put the formula in quotes." if isinstance(error, UnusedCliTokensError) else ""
+        tell(f"Error: {' '.join(str(error).splitlines())}{hint}")
         return 1 if isinstance(error, EnvelopeError) else 2
     except KeyboardInterrupt:
         tell("Interrupted.")

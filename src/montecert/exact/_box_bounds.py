@@ -48,16 +48,23 @@ def bound_boxes(marginal: Marginal, lower: Floats, upper: Floats, inside: Floats
     first = _evaluate_where(marginal, low, unbounded, centre)
     second = _evaluate_where(marginal, high, unbounded, centre)
 
+    # The misfit is at least the residual's share. That serves where flat priors leave no factorisation.
+    share = np.full(len(lower), marginal.data.residual_squares / 2)
+    share_slopes, least = np.zeros_like(lower), share
+    if marginal.model.noise:
+        share, least = share * np.exp(-high[:, 0]), share * np.exp(-upper[:, 0])
+        share_slopes[:, 0] = -share
+    usable = second.error < 0.01 * (1 + second.misfit)
+    misfit, error = np.where(usable, second.misfit, share), np.where(usable, second.error, 1e-12 * share)
+
     moves = np.where(finite, np.stack([lower, upper]) - inside, 0.0)
     stretch = 1 + np.exp(np.abs(moves).max(axis=0)).sum(axis=1)
-    rising, falling = first.volume_slopes * moves, second.misfit_slopes * np.expm1(moves)
+    rising = first.volume_slopes * moves
+    falling = np.where(usable[:, None], second.misfit_slopes, share_slopes) * np.expm1(moves)
     base = np.where(first.error < 0.01, first.volume - first.error * stretch, -np.inf) - fall
     # Each axis's term is concave, so it is least at an end.
     brackets = (rising + falling).min(axis=0)
-    joint = second.misfit - second.error * stretch + brackets.sum(axis=1)
-    joint = np.where(endless_noise | ~(second.error < 0.01 * (1 + second.misfit)), -np.inf, joint)
-    # The misfit is also at least 0, and at least the residual's share, however wide the box.
-    least = marginal.data.residual_squares / 2 * (np.exp(-upper[:, 0]) if marginal.model.noise else 1.0)
+    joint = np.where(endless_noise, -np.inf, misfit - error * stretch + brackets.sum(axis=1))
     bound = base + np.fmax(joint, least + rising.min(axis=0).sum(axis=1))
 
     value = centre.volume + centre.misfit
@@ -68,4 +75,6 @@ def bound_boxes(marginal: Marginal, lower: Floats, upper: Floats, inside: Floats
     rest = np.minimum(value - bound, 1e6) - np.abs(brackets).sum(axis=1)
     matter = np.where(finite, 0.0, centre.volume_slopes - centre.misfit_slopes + 1e-12)
     scores = np.where(finite, scores, rest[:, None] * matter / matter.sum(axis=1, keepdims=True))
-    return np.where(np.isfinite(bound), bound, -np.inf), value, np.nan_to_num(scores, nan=1e6)
+    # Where a score fails, the widest axis goes first.
+    scores = np.where(np.isnan(scores), 1e6 * np.minimum(upper - lower, 3.0), scores)
+    return np.where(np.isfinite(bound), bound, -np.inf), value, scores

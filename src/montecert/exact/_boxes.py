@@ -76,7 +76,7 @@ class BoxEnvelope(Envelope):
         "the marginal likelihood is bounded on boxes that cover all variances from 0 to infinity",
     )
 
-    def __init__(self, model: GaussianModel, draws: int) -> None:
+    def __init__(self, model: GaussianModel, draws: int, budget: float) -> None:
         with np.errstate(all="ignore"):
             heavy = _bounded_by_peaks(model)
         self.model = _flattened(model, heavy)
@@ -86,7 +86,8 @@ class BoxEnvelope(Envelope):
         with np.errstate(over="ignore", under="ignore", invalid="ignore", divide="ignore"):
             self.marginal = Marginal(self.model)
             self.batch = self.marginal.batch
-            masses = self._refine(draws)
+            self.work = _work.marginal(self.marginal.data.local_effects, self.marginal.size)
+            masses = self._refine(draws, min(_MOST_BOXES, budget / (_work.BOX * self.work)))
         total, self.chances = float(logsumexp(masses)), softmax(masses)
         self.rounding = self.marginal.data.rounding
         self.cumulative = np.cumsum(self.chances)
@@ -114,7 +115,7 @@ class BoxEnvelope(Envelope):
         cuts[scores < scores.max(axis=1, keepdims=True, initial=-1e300)] = np.nan
         return [lower, upper, np.maximum(bound, inherited), log_share, value, cuts]
 
-    def _refine(self, draws: int) -> Floats:
+    def _refine(self, draws: int, most_boxes: float) -> Floats:
         """Split the boxes with the most excess mass while that saves work. Gives each box's log mass."""
         axes, guess = len(self.laws), self.marginal.data.guess
         corners = (np.arange(2**axes)[:, None] >> np.arange(axes)) % 2 == 1
@@ -128,7 +129,7 @@ class BoxEnvelope(Envelope):
             excess[np.isnan(cuts).all(axis=1)] = -np.inf
             waste = np.logaddexp.reduce(excess) - np.logaddexp.reduce(likely)
             # A box costs as much as several proposals, and doubling the boxes saves a part of the waste.
-            if waste < math.log(min(1.0, max(0.03, 10 * axes**2 * len(lower) / draws))) or len(lower) > _MOST_BOXES:
+            if waste < math.log(min(3.0, max(0.03, 7 * axes * len(lower) / draws))) or len(lower) > most_boxes:
                 break
             order = np.argsort(-excess, kind="stable")[: max(16, len(lower) // 3)]
             chosen = order[excess[order] > min(excess[order[0]] - 4, np.logaddexp.reduce(likely) - 3)]
@@ -147,7 +148,8 @@ class BoxEnvelope(Envelope):
         self.lower, self.upper, self.bounds, log_share = boxes[:4]
         if not np.isfinite(self.bounds).all():
             raise NoExactRouteError(
-                "the model can fit the outcome exactly, so the likelihood has no bound as sigma goes to 0"
+                "the model can fit the outcome exactly, so the likelihood has no bound as sigma goes to 0 "
+                "(look for predictors that determine the outcome, or for as many group effects as rows)"
                 if self.model.noise and self.marginal.data.residual_squares == 0
                 else "the likelihood of the variances cannot be bounded in float64"
             )
@@ -158,7 +160,7 @@ class BoxEnvelope(Envelope):
         return masses
 
     def propose(self, generator: np.random.Generator, thresholds: Floats) -> Proposals:
-        count, data = len(thresholds), self.marginal.data
+        count = len(thresholds)
         chosen = np.searchsorted(self.cumulative[:-1], generator.random(count), side="right")
         scales = np.empty((count, len(self.laws)))
         for axis, slices in enumerate(self.slices):
@@ -167,7 +169,7 @@ class BoxEnvelope(Envelope):
         values, effects = self.marginal.sample(generator, scales**2)
         log_weights = self.bounds[chosen] - values - self.restored.energy(effects[:, : self.restored.dimension].T)
         points = np.hstack([effects, scales[:, : len(self.model.scale_priors)]])
-        return Proposals(points, log_weights, count * _work.marginal(data.local_effects, data.size))
+        return Proposals(points, log_weights, count * self.work)
 
     def spread(self, direction: Floats) -> Spread | None:
         positions = np.flatnonzero(direction)

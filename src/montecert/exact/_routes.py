@@ -21,6 +21,8 @@ _PILOT, _SUCCESSES, _AUDITED = 200, 30, 16
 # The transport envelope's tables take a few kilobytes a row.
 _MOST_TRANSPORT_ROWS = 400_000
 _MOST_ELLIPSOID_COEFFICIENTS = 100
+# By the number of unknown scales.
+_LEAST_BOXES = (1, 20, 100, 500)
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def _ridge_candidates(target: RidgeSum, draws: int) -> Iterator[_Candidate]:
     )
 
 
-def _gaussian_candidates(model: GaussianModel, draws: int) -> Iterator[_Candidate]:
+def _gaussian_candidates(model: GaussianModel, draws: int, budget: float) -> Iterator[_Candidate]:
     scales = len(model.scale_priors)
     if scales > MOST_VARIANCES:
         raise NoExactRouteError(
@@ -67,8 +69,10 @@ def _gaussian_candidates(model: GaussianModel, draws: int) -> Iterator[_Candidat
         )
     local = sum(model.terms[at].levels for at in local_terms(model))
     size = model.effects - local
-    work = _work.reduction(len(model.outcome), size) + draws * _work.marginal(local, size)
-    yield _Candidate(BoxEnvelope.method, work, lambda: BoxEnvelope(model, draws))
+    work = _work.reduction(len(model.outcome), size) + (draws + _work.BOX * _LEAST_BOXES[scales]) * _work.marginal(
+        local, size
+    )
+    yield _Candidate(BoxEnvelope.method, work, lambda: BoxEnvelope(model, draws, budget))
 
 
 def _pilot(envelope: Envelope, generator: np.random.Generator, allowed: float) -> Plan:
@@ -85,26 +89,40 @@ def _pilot(envelope: Envelope, generator: np.random.Generator, allowed: float) -
     return Plan(envelope, proposals.points.shape[1], successes, acceptance, work / count / acceptance)
 
 
-def _advice(target: Target) -> str:
-    heavy = not target.log_concave if isinstance(target, RidgeSum) else any(prior.mixing for prior in target.priors)
+def duration(seconds: float) -> str:
+    """A rough time, in plain digits."""
+    return f"{float(f'{seconds:.2g}'):,.10g} s"
+
+
+def _advice(target: Target, *, costly: bool) -> str:
+    heavy = (
+        not target.log_concave
+        if isinstance(target, RidgeSum)
+        else sum(bool(prior.mixing) for prior in target.priors) > 1
+    )
     if heavy:
-        return "Heavy-tailed priors on coefficients are the likely cause; normal priors are far cheaper."
-    return "Fewer coefficients, narrower priors, fewer draws or a larger budget may help."
+        return " Student-t, Cauchy or Laplace priors on coefficients may be the cause; normal priors are far easier."
+    return " Fewer coefficients or levels, fewer draws or a larger budget may help." if costly else ""
 
 
 def plan(target: Target, draws: int, budget: float, seed: np.random.SeedSequence, routes: tuple[str, ...]) -> Plan:
     """The cheapest of `routes` whose predicted work is within `budget`, or else an error that says why not."""
     candidates = (
-        _ridge_candidates(target, draws) if isinstance(target, RidgeSum) else _gaussian_candidates(target, draws)
+        _ridge_candidates(target, draws)
+        if isinstance(target, RidgeSum)
+        else _gaussian_candidates(target, draws, budget)
     )
     generator = np.random.default_rng(seed)
-    best, limit, reasons = None, budget, []
+    best, limit, reasons, costly = None, budget, [], False
     for candidate in candidates:
         if candidate.name not in routes:
             continue
         if candidate.least_work > limit:
-            amount = f"at least {candidate.least_work:.2g} s" if candidate.least_work < math.inf else "too much memory"
+            amount = (
+                f"at least {duration(candidate.least_work)}" if candidate.least_work < math.inf else "too much memory"
+            )
             reasons.append(f"{candidate.name} would need {amount}")
+            costly = True
             continue
         try:
             found = _pilot(candidate.build(), generator, min(limit / draws, 0.05))
@@ -114,14 +132,14 @@ def plan(target: Target, draws: int, budget: float, seed: np.random.SeedSequence
         if found.work * draws <= limit:
             best, limit = found, found.work * draws
         else:
-            rate, amount = f"about {found.acceptance:.1g}", f"about {found.work * draws:.2g} s"
+            rate, amount = f"about {found.acceptance:.1g}", f"about {duration(found.work * draws)}"
             if not found.successes:
-                rate, amount = "none", f"over {found.work * draws / 30:.2g} s"
+                rate, amount = "none", f"over {duration(found.work * draws / 30)}"
             reasons.append(f"{candidate.name} accepts {rate} of its trial proposals and would need {amount}")
+            costly = True
     if best is None and not reasons:
         raise NoExactRouteError(f"The method {routes[0]} does not apply to this family.")
     if best is None:
-        raise NoExactRouteError(
-            f"No exact route within the budget of {budget:g} s: {'; '.join(reasons)}. {_advice(target)}"
-        )
+        within = f" within the budget of {budget:g} s" if costly else ""
+        raise NoExactRouteError(f"No exact route{within}: {'; '.join(reasons)}.{_advice(target, costly=costly)}")
     return best

@@ -4,6 +4,8 @@ from montecert.models import RidgeSum
 
 _ELEMENT = 1e-9
 _MULTIPLY = 6e-11
+# The marginal likelihoods that one variance box costs to find and bound.
+BOX = 14
 
 
 def data_pass(target: RidgeSum) -> float:

@@ -16,6 +16,8 @@ from montecert.errors import InputError, NoExactRouteError
 from montecert.models._table import tidy
 
 MOST_COEFFICIENTS = 1000
+# The calls that make a factor.
+CODERS = ("C", "T", "factor")
 _LONGEST = 50_000
 _TOKEN = re.compile(
     r"""`[^`]+` | "[^"]*" | '[^']*' | (?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.])
@@ -24,7 +26,7 @@ _TOKEN = re.compile(
 )
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 # R's operators, as Python writes them with the same precedence.
-_SPELLING = {"^": "**", "&": "and", "|": "or", "!": "not", "TRUE": "True", "FALSE": "False"}
+_SPELLING = {"^": "**", "&": "and", "|": "or", "!": "not", "TRUE": "True", "FALSE": "False", "as.factor": "factor"}
 
 
 @dataclass(frozen=True)
@@ -228,7 +230,11 @@ class FormulaText:
         if pieces[1:2] != ["~"] or not isinstance(pieces[0], Leaf):
             raise InputError(
                 f"The formula {text[:80]!r} must start with one outcome and a ~, like 'y ~ x'. "
-                "Put a name that has spaces inside backticks."
+                + (
+                    "Write standard errors as se(y, error), and trials as p(successes, trials)."
+                    if pieces[1:2] == ["|"]
+                    else "Put a name that has spaces inside backticks."
+                )
             )
         self.outcome = pieces[0]
         self.has_dot = "." in pieces
@@ -236,7 +242,7 @@ class FormulaText:
         self.groups: list[tuple[Term, Term]] = []
         self.fixed = self._take_groups(pieces[2:])
         labelled = [leaf for _, grouping in self.groups for leaf in grouping]
-        labelled += [leaf for leaf in pieces if isinstance(leaf, Leaf) and leaf.calls("C", "factor", "T", "S")]
+        labelled += [leaf for leaf in pieces if isinstance(leaf, Leaf) and leaf.calls(*CODERS)]
         self.label_columns = {name for leaf in labelled for name in leaf.columns if _only_labels(leaf)}
 
     def _take_groups(self, pieces: list[str | Leaf]) -> list[str | Leaf]:

@@ -1,6 +1,7 @@
-"""Find coefficients that the data leave undetermined, through collinearity or separation."""
+"""What the data alone say of the coefficients: their estimates, or the collinearity or separation that hides them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -10,56 +11,69 @@ from montecert.models._ridges import RidgeSum
 from montecert.rounding import Floats, triangular_factor
 
 
-def _involved(directions: Floats, names: Sequence[str]) -> str:
-    """The coefficients that move along some direction. Each direction is a column, in standardised units."""
-    shares = np.linalg.norm(np.linalg.qr(directions)[0], axis=1)
-    chosen = [repr(name) for name, share in zip(names, shares, strict=True) if share > 1e-3]
-    return ", ".join(chosen[:8]) + (f" and {len(chosen) - 8} more" if len(chosen) > 8 else "")
+@dataclass(frozen=True)
+class Estimates:
+    """Maximum likelihood estimates and their standard errors."""
+
+    values: Floats
+    errors: Floats
 
 
-def _unbounded_directions(likelihood: RidgeSum) -> Floats | None:
-    """The directions along which a likelihood with orthonormal columns keeps rising, if there are any."""
-    point = np.zeros(likelihood.dimension)
-    start = likelihood.first_guess()[0]
-    for point, step, _ in islice(likelihood.newton_steps(start), 28):  # noqa: B007
-        # Under separation, Newton's method moves some row by about one unit for ever.
-        if max(np.abs(ridge.design @ step).max() for ridge in likelihood.ridges) < 0.03:
-            return None
-    values, vectors = np.linalg.eigh(likelihood.quadratic(point)[2])
-    return vectors[:, values < 1e-7] if values[0] < 1e-7 else None
+def _climb(likelihood: RidgeSum) -> tuple[Floats, Floats, bool]:
+    """Where Newton's method ends on a likelihood with orthonormal columns, the Hessian, and whether it converged."""
+    point, converged = likelihood.first_guess()[0], False
+    for point, step, _ in islice(likelihood.newton_steps(point), 28):  # noqa: B007, B020
+        # Under separation, it moves some row by about one unit for ever.
+        if converged := max(np.abs(ridge.design @ step).max() for ridge in likelihood.ridges) < 0.03:
+            break
+    return point, likelihood.quadratic(point)[2], bool(converged)
 
 
-def _findings(triangle: Floats, likelihood: RidgeSum | None, names: Sequence[str], used: list[int]) -> list[str]:
-    lengths = np.linalg.norm(triangle[:, used], axis=0)
-    lengths[lengths == 0] = 1.0
-    _, values, vectors = np.linalg.svd(triangle[:, used] / lengths)
-    kept, names = values > 1e-9, [names[at] for at in used]
-    findings = []
-    if not kept.all():
-        findings.append(f"The columns for {_involved(vectors[~kept].T, names)} are collinear or constant")
-    if likelihood is not None and likelihood.ridges and kept.any():
-        whitening = vectors[kept].T / values[kept]
-        basis = np.eye(len(triangle))[:, used] @ (whitening / lengths[:, None])
-        directions = _unbounded_directions(likelihood.along(np.zeros(len(triangle)), basis))
-        if directions is not None:
-            findings.append(
-                f"The outcome is separated (predicted perfectly) by {_involved(whitening @ directions, names)}"
-            )
-    return findings
+class Identification:
+    """`data` is a likelihood, or for least squares a matrix whose last column is the outcome.
 
-
-def identification_notes(
-    matrix: Floats, likelihood: RidgeSum | None, names: Sequence[str], flat: Sequence[str]
-) -> list[str]:
-    """Notes on what only the prior decides. Where that prior is flat, the model is refused.
-
-    The columns are those of the likelihood, if there is one, and else those of `matrix`.
+    The named coefficients are `uncentring` times those of the columns.
     """
-    if not names:
-        return []
-    designs = [matrix] if likelihood is None else [ridge.design for ridge in likelihood.ridges]
-    triangle = triangular_factor(designs, len(names))
-    findings = _findings(triangle, likelihood, names, list(range(len(names))))
-    if findings and flat and (fatal := _findings(triangle, likelihood, names, [names.index(name) for name in flat])):
-        raise InputError(f"{fatal[0]}, so under a flat prior the posterior is improper. Use a normal prior.")
-    return [f"{finding}, so the prior decides those coefficients." for finding in findings]
+
+    def __init__(self, data: RidgeSum | Floats, names: Sequence[str], uncentring: Floats, flat: Sequence[str]) -> None:
+        self._data, self._names, self._uncentring = data, names, uncentring
+        blocks = [ridge.design for ridge in data.ridges] if isinstance(data, RidgeSum) else [data]
+        self._triangle = triangular_factor(blocks, len(names) + (not isinstance(data, RidgeSum)))
+        findings, self.estimates = self._examine(list(range(len(names)))) if names else ([], None)
+        if findings and flat and (fatal := self._examine([names.index(name) for name in flat])[0]):
+            raise InputError(f"{fatal[0]}, so under a flat prior the posterior is improper. Use a normal prior.")
+        self.notes = [f"{finding}, so the prior decides those coefficients." for finding in findings]
+
+    def _involved(self, directions: Floats, used: list[int], lengths: Floats) -> str:
+        """The coefficients that move along some direction, each of which is a column."""
+        moves = lengths[:, None] * (self._uncentring[np.ix_(used, used)] @ directions)
+        shares = np.linalg.norm(np.linalg.qr(moves)[0], axis=1)
+        chosen = [repr(self._names[at]) for at, share in zip(used, shares, strict=True) if share > 1e-3]
+        return ", ".join(chosen[:8]) + (f" and {len(chosen) - 8} more" if len(chosen) > 8 else "")
+
+    def _examine(self, used: list[int]) -> tuple[list[str], Estimates | None]:
+        lengths = np.linalg.norm(self._triangle[:, used], axis=0)
+        lengths[lengths == 0] = 1.0
+        left, values, right = np.linalg.svd(self._triangle[:, used] / lengths, full_matrices=False)
+        kept, directions = values > 1e-9, right.T / lengths[:, None]
+        whitening, findings, estimates = directions[:, kept] / values[kept], [], None
+        if not kept.all():
+            findings.append(
+                f"The columns for {self._involved(directions[:, ~kept], used, lengths)} are collinear or constant"
+            )
+        if not isinstance(self._data, RidgeSum):
+            if (spare := len(self._data) - len(used)) > 0:
+                noise = abs(self._triangle[-1, -1]) / np.sqrt(spare)
+                estimates = Estimates(
+                    whitening @ (self._triangle[:, -1] @ left[:, kept]), noise * np.linalg.norm(whitening, axis=1)
+                )
+        elif kept.any():
+            size = len(self._names)
+            point, hessian, converged = _climb(self._data.along(np.zeros(size), np.eye(size)[:, used] @ whitening))
+            curvatures, axes = np.linalg.eigh(hessian)
+            if converged and curvatures[0] > 0:
+                estimates = Estimates(whitening @ point, np.linalg.norm(whitening @ axes / np.sqrt(curvatures), axis=1))
+            elif curvatures[0] < 1e-7:
+                culprits = self._involved(whitening @ axes[:, curvatures < 1e-7], used, lengths)
+                findings.append(f"The outcome is separated (predicted perfectly) by {culprits}")
+        return findings, None if findings else estimates

@@ -12,7 +12,7 @@ from scipy.interpolate import BSpline
 
 from montecert.errors import InputError, suggestion
 from montecert.models._arithmetic import FUNCTIONS, compute
-from montecert.models._formula import MOST_COEFFICIENTS, Leaf
+from montecert.models._formula import CODERS, MOST_COEFFICIENTS, Leaf
 from montecert.models._table import Factor, Table, label_of, to_factor
 from montecert.rounding import Floats
 
@@ -99,7 +99,6 @@ def _relevel(factor: Factor, ref: object = None) -> Factor:
 
 
 _BASES: dict[str, Callable[..., Floats]] = {"bs": _spline, "poly": _polynomial}
-_CODERS = ("C", "T", "factor")
 
 
 def _call(function: Callable[..., Any], first: object, tree: ast.Call) -> Any:
@@ -108,7 +107,9 @@ def _call(function: Callable[..., Any], first: object, tree: ast.Call) -> Any:
         options = [ast.literal_eval(node) for node in tree.args[1:]]
         named = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in tree.keywords}
     except (ValueError, TypeError):
-        raise InputError(f"In {ast.unparse(tree)}, options must be numbers or quoted text.") from None
+        raise InputError(
+            f"In {ast.unparse(tree)}, options must be constants, like df=4, knots=[2, 3] or ref='b'."
+        ) from None
     try:
         inspect.signature(function).bind(first, *options, **named)
         with np.errstate(all="ignore"):
@@ -122,14 +123,14 @@ def evaluate(leaf: Leaf, table: Table, *, grouping: bool = False) -> Columns | F
     tree = leaf.tree
     if isinstance(tree, ast.Call):
         name = ast.unparse(tree.func)
-        if name in _CODERS and tree.args:
+        if name in CODERS and tree.args:
             factor: Factor = _call(_relevel, labels(tree.args[0], table), tree)
             return factor
         if name in _BASES and tree.args and not grouping:
             values = _call(_BASES[name], numbers(tree.args[0], table), tree)
             return Columns(values, tuple(map(str, range(values.shape[1]))))
         if name.removeprefix("np.") not in _FUNCTIONS:
-            known = [*_FUNCTIONS, *_BASES, *_CODERS, "offset"]
+            known = [*_FUNCTIONS, *_BASES, *CODERS, "offset"]
             raise InputError(f"A formula cannot call {name!r} like this. {suggestion(name, known)}")
     if grouping:
         return labels(tree, table)

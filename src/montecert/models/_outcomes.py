@@ -35,7 +35,7 @@ class Outcome:
 def choose_link(family: str, link: str | None) -> str:
     """The link to use, once both names are known to be valid."""
     if not isinstance(family, str) or family not in _LINKS:
-        raise InputError(f"There is no family {family!r}. {suggestion(str(family), _LINKS)}")
+        raise InputError(f"There is no family {family!r}. Choose from {', '.join(map(repr, _LINKS))}.")
     if link is not None and link not in _LINKS[family]:
         raise InputError(f"The {family} family has no link {link!r}. {suggestion(str(link), _LINKS[family])}")
     return link or _LINKS[family][0]

@@ -8,6 +8,7 @@ from scipy.special import logsumexp
 
 from montecert.errors import InputError, suggestion
 from montecert.models._design import Design
+from montecert.models._identification import Estimates
 from montecert.models._outcomes import Outcome
 from montecert.models._priors import (
     CoefficientPrior,
@@ -90,6 +91,31 @@ class PriorChoice:
             width = _WIDTH * size * (1.0 if design.has_intercept else math.hypot(1, location / unit))
             self.scales[name] = ScalePrior("half-normal", (_short(width, width),))
             self.defaults.append(name)
+
+    def confront(self, estimates: Estimates | None) -> list[str]:
+        """Notes on normal priors that the data contradict. Defaults are widened instead of left to bias the fit."""
+        if estimates is None:
+            return []
+        contradicted, tight = {}, {}
+        for (name, prior), value, error in zip(
+            self.coefficients.items(), estimates.values, estimates.errors, strict=True
+        ):
+            gap, spread = abs(value - prior.location), math.hypot(prior.scale, error)
+            if prior.law == "normal" and gap > 3 * spread and gap / spread * error / spread > 0.5:
+                contradicted[name] = value
+            if name in self.defaults and gap > prior.scale:
+                tight[name] = CoefficientPrior("normal", (prior.location, _short(_WIDTH * gap, _WIDTH * gap)))
+        notes = [
+            f"The prior for {name!r} conflicts with the data, which alone put it near {value:.3g}."
+            for name, value in contradicted.items()
+            if name not in self.defaults
+        ][:5]
+        if contradicted.keys() & self.defaults:
+            self.coefficients |= tight
+            notes.append(
+                f"The data contradict the default priors for {', '.join(map(repr, tight))}, so those were widened."
+            )
+        return notes
 
     def as_applied(self) -> dict[str, str]:
         """Each prior in words."""

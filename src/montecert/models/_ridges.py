@@ -152,7 +152,9 @@ class RidgeSum:
         blocks = (ridge.design * np.sqrt(weight) for ridge, weight in zip(self.ridges, weights, strict=True))
         triangle = triangular_factor(blocks, self.dimension)
         if not (np.abs(np.diag(triangle)) > 1e-13 * np.linalg.norm(triangle, axis=0)).all():
-            raise NoExactRouteError("the data and the light-tailed priors leave some coefficients undetermined")
+            raise NoExactRouteError(
+                "the data leave some coefficients undetermined, and their priors are too wide to help"
+            )
         return np.asarray(np.linalg.inv(triangle), dtype=np.float64)
 
     def quadratic(self, point: Floats) -> tuple[float, Floats, Floats]:

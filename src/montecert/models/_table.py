@@ -1,5 +1,6 @@
 """A user's table: its columns as numbers or factors, and errors that name the column, row and value."""
 
+import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from montecert.models._numbers import to_numbers
 from montecert.rounding import Floats, Integers, Mask
 
 _MISSING = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "#N/A", "<NA>"})
+_DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d")
 # Among words these can be real labels.
 _MISSING_NUMBER = frozenset({".", "-", "?", "na", "none", "null", "missing"})
 
@@ -141,13 +143,17 @@ class Table:
     def column(self, name: str) -> Floats | Factor:
         """The column as numbers if it holds numbers, and as a factor if it holds words."""
         column, subject = self.frame[name], f"Column {name!r}"
+        advice = f"Turn it into numbers, or write C({name}) for labels."
         if column.dtype.kind in "cmM":
-            raise InputError(f"{subject} holds {column.dtype}. Turn it into numbers, or write C({name}) for labels.")
+            raise InputError(f"{subject} holds {column.dtype}. {advice}")
         if isinstance(column.dtype, pd.CategoricalDtype):
             return self.labels(name)
         values = column.to_numpy(np.float64) if pd.api.types.is_numeric_dtype(column) else self._read_numbers(name)
         if values is None:
-            return self.labels(name)
+            factor = self.labels(name)
+            if len(factor.levels) > 2 and all(map(_DATE.match, factor.levels)):
+                raise InputError(f"{subject} holds dates, such as {factor.levels[0]!r}. {advice}")
+            return factor
         self.require(np.isfinite(values), subject, column, "only finite numbers can be fitted.")
         return values
 

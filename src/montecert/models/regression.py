@@ -16,12 +16,13 @@ from montecert.models import GaussianModel, GroupTerm, RidgeSum, Target, prior_r
 from montecert.models._description import Description, Variable
 from montecert.models._design import Design
 from montecert.models._formula import FormulaText
-from montecert.models._identification import identification_notes
+from montecert.models._identification import Identification
 from montecert.models._likelihoods import binomial_likelihood, poisson_likelihood
 from montecert.models._outcomes import Outcome, choose_link, read_outcome
 from montecert.models._prior_choice import PriorChoice
 from montecert.models._table import Table
 from montecert.models._table_file import FileFormat, read_table
+from montecert.rounding import Floats
 
 __all__ = ["Data", "FileFormat", "build_regression"]
 
@@ -49,6 +50,8 @@ def _variables(design: Design, choice: PriorChoice) -> tuple[Variable, ...]:
     coefficients, effects, start = [], [], 0
     for term, members in groupby(design.coefficients, lambda coefficient: coefficient.term):
         labels = [member.label for member in members]
+        if None in labels and len(labels) > 1:
+            raise InputError(f"Two parameters would be named {term!r}. Rename the column that gives one of them.")
         coefficients.append(Variable(term, "coefficient", start, None if labels == [None] else tuple(map(str, labels))))
         start += len(labels)
     for grouping in design.groupings:
@@ -65,15 +68,15 @@ def _variables(design: Design, choice: PriorChoice) -> tuple[Variable, ...]:
     return variables
 
 
-def _gaussian(design: Design, outcome: Outcome, choice: PriorChoice) -> GaussianModel:
-    errors = np.ones_like(outcome.values) if outcome.errors is None else outcome.errors
+def _gaussian(columns: Floats, errors: Floats, design: Design, choice: PriorChoice) -> GaussianModel:
+    """`columns` is the design and then the outcome, with each row divided by its known error."""
     terms = tuple(
         GroupTerm(one.factor.codes, len(one.factor.levels), one.values / errors, choice.scales[f"{one.name}_sigma"])
         for one in design.groupings
     )
     return GaussianModel(
-        (outcome.values - design.offset) / errors,
-        design.matrix / errors[:, None],
+        columns[:, -1],
+        columns[:, :-1],
         tuple(choice.coefficients.values()),
         terms,
         choice.scales.get("sigma"),
@@ -120,16 +123,22 @@ def build_regression(
         means[constant] = design.matrix[0, 1:][constant]
         design.matrix[:, 1:] -= means
         uncentring[0, 1:] = -means
-    likelihood = None if family == "gaussian" else _likelihood(design, outcome, link)
     flat = tuple(name for name, prior in choice.coefficients.items() if prior.law == "flat")
     notes = [*filter(None, [outcome.note]), *dict.fromkeys(design.notes)]
     if dropped:
         notes.append(f"Dropped {dropped:,} of {dropped + len(table):,} rows for missing values.")
-    notes += identification_notes(design.matrix, likelihood, names, flat)
+    errors = np.ones_like(outcome.values) if outcome.errors is None else outcome.errors
+    likelihood: RidgeSum | Floats
+    if family == "gaussian":
+        likelihood = np.c_[design.matrix, outcome.values - design.offset] / errors[:, None]
+    else:
+        likelihood = _likelihood(design, outcome, link)
+    identification = Identification(likelihood, names, uncentring, flat)
+    notes += identification.notes + choice.confront(identification.estimates)
 
     target: Target
-    if likelihood is None:
-        target = _gaussian(design, outcome, choice)
+    if not isinstance(likelihood, RidgeSum):
+        target = _gaussian(likelihood, errors, design, choice)
     else:
         ridges = prior_ridges(dict(enumerate(choice.coefficients.values())), len(names))
         peaks = sum(prior.log_peak for prior in choice.coefficients.values())

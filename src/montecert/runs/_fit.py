@@ -9,7 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from montecert.errors import InputError, suggestion
-from montecert.exact import ROUTES, Envelope, Spread, plan
+from montecert.exact import ROUTES, Envelope, Spread, duration, plan
 from montecert.models import Description, Target
 from montecert.models.regression import Data, FileFormat, build_regression
 from montecert.results import Draws, Posterior, Run, check_fraction
@@ -108,7 +108,7 @@ def fit(
         envelope = chosen.envelope
         progress(
             f"Method {envelope.method} accepts {100 * chosen.acceptance:.3g}% of its proposals; "
-            f"about {chosen.work * draws:.1g} s of work."
+            f"about {duration(chosen.work * draws)} of work."
         )
         points, proposals = drive(chosen, draws, drawing, executor, progress)
         fixed = len(description.uncentring)
