@@ -37,6 +37,11 @@ class TransportMap:
         self.single_rows, self.dimension = self.rows.astype(np.float32), self.rows.shape[1]
         self.leverages = np.concatenate([rows.leverage[:, 0] for rows in tilted])
         self.traces = self.leverages / widths[:, 0]
+        # Only the first stretch's products are kept, which for most tables is all of them.
+        self.stretch = max(1, 2**23 // self.dimension**2)
+        self.first_pairs = self._pairs(0)
+        low, high = np.sort(np.indices((self.dimension, self.dimension)), axis=0)
+        self.layout = high * (high + 1) // 2 + low
         self.log_widths = float(self.leverages @ np.log(widths[:, 0]))
 
     def _apply(self, points: Floats, kind: type[np.floating]) -> tuple[Floats, Reals]:
@@ -143,11 +148,15 @@ class TransportMap:
         """A lower bound on log det J, by Jensen's inequality."""
         return np.asarray(self.leverages @ np.log(slopes) - self.log_widths)
 
+    def _pairs(self, start: int) -> Floats:
+        """The lower triangle of a_i a_i', for one stretch of rows."""
+        columns = np.ascontiguousarray(self.rows[start : start + self.stretch].T)
+        return np.vstack([columns[: at + 1] * column for at, column in enumerate(columns)])
+
     def log_determinants(self, slopes: Reals) -> Floats:
         """log det J."""
-        columns = np.ascontiguousarray(self.rows.T)
-        # Only the lower triangle is filled, which is all that the factorisation reads.
-        jacobians = np.zeros((slopes.shape[1], self.dimension, self.dimension))
-        for row, column in enumerate(columns):
-            jacobians[:, row, : row + 1] = slopes.T @ (columns[: row + 1] * column).T
+        entries = slopes[: self.stretch].T @ self.first_pairs.T
+        for start in range(self.stretch, len(self.rows), self.stretch):
+            entries += slopes[start : start + self.stretch].T @ self._pairs(start).T
+        jacobians = entries.take(self.layout, axis=1)
         return np.asarray(2 * np.log(np.diagonal(np.linalg.cholesky(jacobians), axis1=1, axis2=2)).sum(axis=1))
