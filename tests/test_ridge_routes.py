@@ -7,6 +7,8 @@ from quadrature import assert_matches, integrate
 from scipy import special, stats
 
 import montecert as mc
+from montecert.exact._transport import TransportEnvelope
+from montecert.models.regression import build_regression
 
 PRIORS = {
     "normal(0.5, 2)": stats.norm(0.5, 2),
@@ -150,3 +152,44 @@ def test_many_correlated_predictors_that_separate_the_outcome(prior):
     gradient += points / scale**2 if "normal" in prior else np.sign(points) / scale
     products = (points - points.mean(axis=0)) * gradient
     assert (np.abs(products.mean(axis=0) - 1) < 4.5 * stats.sem(products)).all()
+
+
+def tall_table(columns):
+    generator = np.random.default_rng(8)
+    design = generator.standard_t(5, size=(1500, columns))
+    return pd.DataFrame(design).add_prefix("x").assign(y=generator.logistic(size=1500) < design[:, 0] - 2)
+
+
+def test_transport_through_its_tensor_matches_quadrature():
+    table, prior = tall_table(1).rename(columns={"x0": "x"}), stats.norm(0.5, 2)
+
+    def log_density(intercept, slope):
+        rows = (special.log_expit((2 * row.y - 1) * (intercept + slope * row.x)) for row in table.itertuples())
+        return prior.logpdf(intercept) + prior.logpdf(slope) + sum(rows)
+
+    reference = integrate(log_density, {"Intercept": np.linspace(-2.9, -1.3, 200), "x": np.linspace(0.4, 1.7, 200)})
+    priors = {"*": "normal(0.5, 2)"}
+    posterior = mc.fit("y ~ x", table, family="bernoulli", priors=priors, draws=50_000, method="transport", seed=8)
+    assert_matches(posterior, reference)
+
+
+def test_the_tensor_is_the_same_map_and_leaves_far_points_to_the_tables():
+    target = build_regression("y ~ .", tall_table(6), family="bernoulli")[0]
+    envelope = TransportEnvelope(target, *target.laplace())
+    shortcut, tables = envelope.maps
+
+    class Wide:
+        def standard_normal(self, shape):
+            return 2 * np.random.default_rng(9).standard_normal(shape)
+
+    solved = sum(len(group.places) for group in shortcut.invert(Wide().standard_normal((7, 400)))[0])
+    assert 100 < solved < 380
+    both = envelope.propose(Wide(), np.full(400, np.nan))
+    envelope.maps = [tables]
+    alone = envelope.propose(Wide(), np.full(400, np.nan))
+    np.testing.assert_allclose(both.points, alone.points, atol=1e-8, rtol=0)
+    np.testing.assert_allclose(both.log_weights, alone.log_weights, atol=1e-7, rtol=0)
+
+    tables.steps = 1
+    with pytest.raises(mc.EnvelopeError, match="did not solve"):
+        envelope.propose(Wide(), np.zeros(400))

@@ -106,6 +106,18 @@ def _normal_scores(fall: Floats, rise: Floats) -> tuple[Floats, Floats]:
     return scores, math.sqrt(2 * math.pi) * np.exp(scores**2 / 2 - fall) / total
 
 
+def _one_parabola(scores: Floats, slopes: Floats) -> tuple[Floats, Floats]:
+    """A parabola near each row's scores, and its slopes. It errs toward 0, where the proof loses least."""
+    cells, middle = scores.shape[1] - 1, np.abs(scores[:, 1:-1]).argmin(axis=1, keepdims=True) + 1
+    centre, steps = np.take_along_axis(scores, middle, axis=1), np.arange(cells + 1) - middle
+    left, right = (centre - scores[:, :1]) / middle, (scores[:, -1:] - centre) / (cells - middle)
+    curve = (right - left) / cells
+    slope = np.minimum(left + curve * middle, np.take_along_axis(slopes, middle, axis=1))
+    limit = 0.4 * slope / np.maximum(middle, cells - middle)
+    curve = np.clip(curve, -limit, limit)
+    return centre + steps * (slope + curve * steps), slope + 2 * curve * steps
+
+
 class RowMaps:
     """The maps of a block of rows, with `log_bound` >= the sum over its rows of
 
@@ -114,19 +126,24 @@ class RowMaps:
     for every c within a factor 1 +- `doubt` of the leverage. Drift and doubt absorb rounding errors.
     """
 
-    def __init__(self, rows: TiltedRows, ends: Floats, cells: int, drift: Floats, doubt: float) -> None:
-        self.cells = cells
+    def __init__(
+        self, rows: TiltedRows, ends: Floats, cells: int, drift: Floats, doubt: float, *, quadratic: bool
+    ) -> None:
+        """With `quadratic`, T is one and the same polynomial on all the cells."""
+        self.rows, self.ends, self.cells, self.quadratic = rows, ends, cells, quadratic
         self.width = (ends[:, 1:] - ends[:, :1]) / cells
         knots = ends[:, :1] + self.width * np.arange(cells + 1)
         energy, slope = rows.energy(knots), rows.ridge.slope(knots) - rows.tilt
         fall = (energy - energy.min(axis=1, keepdims=True)) / rows.leverage
         scores, score_slopes = _normal_scores(fall, slope * self.width / rows.leverage)
+        if quadratic:
+            scores, score_slopes = _one_parabola(scores, score_slopes)
 
-        # On a cell, T = heights + linear f + quadratic f^2 for f in [0, 1].
+        # On a cell, T = heights + linear f + curves f^2 for f in [0, 1].
         heights = rows.spread * scores
         climb = np.diff(heights)
-        quadratic = np.clip(rows.spread * np.diff(score_slopes) / 2, -0.9 * climb, 0.9 * climb)
-        linear = climb - quadratic
+        curves = np.clip(rows.spread * np.diff(score_slopes) / 2, -0.9 * climb, 0.9 * climb)
+        linear = climb - curves
 
         # Rounding can only have lowered the energy and flattened it by these amounts.
         value_size, slope_size = rows.ridge.magnitudes(knots)
@@ -153,11 +170,11 @@ class RowMaps:
         left, right = energy[:, :-1], energy[:, 1:]
         cut = np.clip((slope[:, 1:] - (right - left)) / np.maximum(np.diff(slope), 1e-300), 0.0, 1.0)
         floor = np.minimum(left + slope[:, :-1] * cut, right - slope[:, 1:] * (1 - cut))
-        top = bracket(floor, heights[:, :-1] + cut * (linear + cut * quadratic), linear + 2 * cut * quadratic)
+        top = bracket(floor, heights[:, :-1] + cut * (linear + cut * curves), linear + 2 * cut * curves)
         top = np.maximum(top, bracket(left, heights[:, :-1], linear))
-        top = np.maximum(top, bracket(right, heights[:, 1:], linear + 2 * quadratic))
-        bend = (climb - np.abs(quadratic)) ** 2
-        bend += 2 * np.minimum(heights[:, :-1] * quadratic, heights[:, 1:] * quadratic)
+        top = np.maximum(top, bracket(right, heights[:, 1:], linear + 2 * curves))
+        bend = (climb - np.abs(curves)) ** 2
+        bend += 2 * np.minimum(heights[:, :-1] * curves, heights[:, 1:] * curves)
         top += (1 + doubt) * rows.weight * np.maximum(-bend, 0.0) / 8
         tails = bracket(energy[:, [0, -1]], self.tail_height, self.tail_slope)
         self.log_bound = math.fsum(np.maximum(top.max(axis=1), tails.max(axis=1)))
@@ -167,7 +184,7 @@ class RowMaps:
             locate,
             heights[:, :-1].ravel(),
             linear.ravel(),
-            quadratic.ravel(),
+            curves.ravel(),
             (rows.ridge.design * rows.weight).T,
         )
         self.tables: dict[object, list[Reals]] = {
@@ -175,12 +192,19 @@ class RowMaps:
         }
         self.starts = cells * np.arange(len(knots))[:, None]
 
+    def at_origin(self) -> tuple[Floats, Floats, Floats]:
+        """T, T' and T'' at 0, for `quadratic` rows."""
+        heights, linear, curves = (table[:: self.cells, None] for table in self.tables[np.dtype(np.float64)][1:4])
+        place = -self.ends[:, :1] / self.width
+        value, slope = heights + place * (linear + place * curves), linear + 2 * place * curves
+        return np.asarray(value), np.asarray(slope / self.width), np.asarray(2 * curves / self.width**2)
+
     def apply(self, points: Reals, slopes: Reals) -> Reals:
         """The sum of weight_i T_i a_i at each column of `points`, which has a last row of ones.
 
         Each T_i' times its cell width is written to `slopes`. The precision is that of `points`.
         """
-        locate, heights, linear, quadratic, gather = self.tables[points.dtype]
+        locate, heights, linear, curves, gather = self.tables[points.dtype]
         position = locate @ points
         whole = np.floor(position)
         index = whole.astype(np.intp)
@@ -189,7 +213,7 @@ class RowMaps:
         beyond = position.take(outside)
         position -= whole
         index += self.starts
-        curve = quadratic.take(index, mode="clip", out=whole)
+        curve = curves.take(index, mode="clip", out=whole)
         curve *= position
         values = linear.take(index, mode="clip")
         values += curve

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from montecert.errors import NoExactRouteError
-from montecert.exact import _work
+from montecert.errors import EnvelopeError, NoExactRouteError
 from montecert.exact._envelope import Envelope, Proposals
 from montecert.exact._row_maps import RowMaps, TiltedRows
 from montecert.exact._squeezes import Exact, Screen
-from montecert.exact._transport_map import TransportMap
+from montecert.exact._transport_map import Solved, TransportMap
+from montecert.exact._transport_shortcut import Shortcut
 from montecert.exact._transport_tuning import resolvable, tune
 from montecert.models import RidgeSum, gram
-from montecert.rounding import FUNCTION_ERROR, Floats, Integers, Mask, sum_error
+from montecert.rounding import FUNCTION_ERROR, Floats, Mask, sum_error
 
 # Rows times points: in a batch, which shares its reads of the tables, and in one block of it.
 _BATCH, _TILE = 2**21, 2**17
@@ -46,6 +46,17 @@ def _touching(rows: TiltedRows) -> TiltedRows:
 
 def _lengths(rows: TiltedRows) -> Floats:
     return np.asarray(np.sqrt((rows.ridge.design**2).sum(axis=1, keepdims=True)))
+
+
+def _tame(mapped: list[TiltedRows], dimension: int) -> list[Mask]:
+    """The rows so nearly Gaussian that one quadratic serves as their map, if there are enough to pay for a tensor."""
+    # A quadratic costs acceptance in proportion to these, and saves the row's share of the work.
+    losses = [(rows.leverage * rows.spread**2)[:, 0] + (0 if rows.ridge.shape.smooth else np.inf) for rows in mapped]
+    count = sum(map(len, losses))
+    limit = min(6 / count, max(float(loss.max()) for loss in losses))
+    masks = [(loss < limit) & (rows.spread[:, 0] < 0.6) for rows, loss in zip(mapped, losses, strict=True)]
+    enough = sum(int(mask.sum()) for mask in masks) > max(dimension**2, count / 2, 200)
+    return [mask & enough for mask in masks]
 
 
 class TransportEnvelope(Envelope):
@@ -105,51 +116,71 @@ class TransportEnvelope(Envelope):
             rounding = FUNCTION_ERROR * (value_size + slope_size * np.abs(rows.anchor))
             bounds.append(math.fsum((rounding - rows.energy(rows.anchor))[:, 0]))
 
-        active = sum(len(rows.ridge) for rows in mapped)
-        self.batch = int(np.clip(_BATCH // active, 64, 2048))
+        masks = _tame(mapped, dimension)
+        tame = sum(int(mask.sum()) for mask in masks)
+        height = sum(map(len, masks)) - tame + (dimension**2 if tame else 0)
+        self.batch = int(np.clip(_BATCH // height, 64, 4096))
         blocks: list[RowMaps] = []
-        ordered = []
-        for rows in mapped:
-            ends = rows.span()
-            cells = rows.cells_needed(ends)
-            order = np.argsort(cells, kind="stable")
-            for chosen in np.array_split(order, math.ceil(len(order) * self.batch / _TILE)):
-                piece = rows[chosen]
-                drift = piece.weight * _lengths(piece) * residual / (1 - doubt)
-                blocks.append(RowMaps(piece, ends[chosen], int(cells[chosen].max()), drift, doubt))
-                ordered.append(piece)
+        for whole, mask in zip(mapped, masks, strict=True):
+            for quadratic in set(mask.tolist()):
+                rows = whole[mask == quadratic]
+                ends = rows.span()
+                cells = rows.cells_needed(ends)
+                order = np.argsort(cells, kind="stable")
+                size = min(self.batch, 256) if quadratic else self.batch
+                for chosen in np.array_split(order, math.ceil(len(order) * size / _TILE)):
+                    piece, most = rows[chosen], int(cells[chosen].max())
+                    drift = piece.weight * _lengths(piece) * residual / (1 - doubt)
+                    blocks.append(RowMaps(piece, ends[chosen], most, drift, doubt, quadratic=quadratic))
         bounds += [block.log_bound for block in blocks]
         self.log_bound = math.fsum(bounds) + FUNCTION_ERROR * math.fsum(map(abs, bounds))
-        self.map, self.doubt = TransportMap(blocks, ordered), doubt
+        self.maps, self.doubt = [*([Shortcut(blocks)] if tame else []), TransportMap(blocks)], doubt
+
+    def _weigh(
+        self, theta: TransportMap, groups: list[Solved], targets: Floats, thresholds: Floats
+    ) -> tuple[Floats, float]:
+        """The log weights of the groups' points in turn, or bounds that decide them, and the work."""
+        points, dimension = np.hstack([group.points for group in groups]), self.dimension
+        radii = np.linalg.norm(points, axis=0)
+        # The log weight is `base`, less the rise in energy, less log det J. Each is known within bounds,
+        # which are narrowed only for the proposals that they leave undecided.
+        base = (targets**2).sum(axis=0) / 2 + dimension * math.log(2 * math.pi) / 2
+        base += self.target.log_constant - self.exact.origin - self.log_bound
+        least, most = self.screen.bounds(points, radii)
+        margin = 100 * dimension * self.doubt
+        large = np.concatenate([theta.most_log_determinants(group.slopes) for group in groups]) + margin
+        small, work = np.full(len(radii), -np.inf), len(radii) * self.screen.work
+
+        def undecided() -> Mask:
+            return np.asarray(~((thresholds < base - most - large) | (thresholds > base - least - small)))
+
+        wanted = undecided()
+        parts = np.split(wanted, np.cumsum([len(group.places) for group in groups]))
+        slopes = np.hstack([group.slopes.compress(part, axis=1) for group, part in zip(groups, parts, strict=False)])
+        small[wanted] = theta.least_log_determinants(slopes) - margin
+        slopes, wanted = slopes.compress(undecided()[wanted], axis=1), undecided()
+        if wanted.any():
+            small[wanted] = large[wanted] = theta.log_determinants(slopes)
+            work += int(wanted.sum()) * theta.determinant_work
+        if (wanted := undecided()).any():
+            least[wanted] = most[wanted] = self.exact.bounds(points[:, wanted], radii[wanted])[0]
+            work += int(wanted.sum()) * self.exact.work
+        low, high = base - most - large, base - least - small
+        return np.where(thresholds < low, low, high), work
 
     def propose(self, generator: np.random.Generator, thresholds: Floats) -> Proposals:
-        count, dimension = len(thresholds), self.dimension
-        normals = generator.standard_normal((dimension, count))
-        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-            points, groups, work = self.map.invert(normals)
-            radii = np.linalg.norm(points, axis=0)
-            # The log weight is `base`, less the rise in energy, less log det J. Each is known within bounds,
-            # which are narrowed only for the proposals that they leave undecided.
-            base = (normals**2).sum(axis=0) / 2 + dimension * math.log(2 * math.pi) / 2
-            base += self.target.log_constant - self.exact.origin - self.log_bound
-            least, most = self.screen.bounds(points, radii)
-            small, large, margin = np.full(count, -np.inf), np.empty(count), 100 * dimension * self.doubt
-            for group in groups:
-                large[group.places] = self.map.most_log_determinants(group.slopes) + margin
-
-            def undecided(places: Integers) -> Mask:
-                accepted = thresholds < base - most - large
-                return np.asarray(~(accepted | (thresholds > base - least - small))[places])
-
-            places = np.concatenate([group.places[undecided(group.places)] for group in groups])
-            slopes = np.hstack([group.slopes.compress(undecided(group.places), axis=1) for group in groups])
-            small[places] = self.map.least_log_determinants(slopes) - margin
-            places, slopes = places[undecided(places)], slopes.compress(undecided(places), axis=1)
-            if len(places):
-                small[places] = large[places] = self.map.log_determinants(slopes)
-            work += count * self.screen.work + _work.transport_determinant(len(slopes), len(places), dimension)
-            if len(places := places[undecided(places)]):
-                least[places] = most[places] = self.exact.bounds(points[:, places], radii[places])[0]
-                work += len(places) * self.exact.work
-            low, high = base - most - large, base - least - small
-        return Proposals((self.basis @ points).T + self.centre, np.where(thresholds < low, low, high), work)
+        targets = generator.standard_normal((self.dimension, len(thresholds)))
+        points, log_weights, work = np.empty_like(targets), np.empty(len(thresholds)), 0.0
+        pending = np.arange(len(thresholds))
+        for theta in self.maps:
+            with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+                groups, solving = theta.invert(targets[:, pending])
+                if not (groups := [group for group in groups if len(group.places)]):
+                    continue
+                places = pending[np.concatenate([group.places for group in groups])]
+                points[:, places] = np.hstack([group.points for group in groups])
+                log_weights[places], weighing = self._weigh(theta, groups, targets[:, places], thresholds[places])
+            pending, work = np.setdiff1d(pending, places, assume_unique=True), work + solving + weighing
+            if not len(pending):
+                return Proposals((self.basis @ points).T + self.centre, log_weights, work)
+        raise EnvelopeError("Newton's method did not solve for a proposal, and skipping it would bias the draws.")

@@ -1,19 +1,16 @@
 """The map Theta = sum of weight_i T_i a_i, its inverse and its Jacobian, for many points at once."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from montecert.errors import EnvelopeError
 from montecert.exact import _work
-from montecert.exact._row_maps import RowMaps, TiltedRows
+from montecert.exact._row_maps import RowMaps
 from montecert.rounding import Floats, Integers, Reals
 
 _TOLERANCE = 1e-9
 # The search runs in float32 until one more step will leave a residual near 1e-4.
 _ROUGH_TOLERANCE = 0.2
-_NEWTON_STEPS = 300
 
 
 @dataclass(frozen=True)
@@ -23,14 +20,15 @@ class Solved:
     places: Integers
     points: Floats
     slopes: Reals
-    work: float
 
 
 class TransportMap:
     """Points are columns. The Jacobian is the sum of slope_i a_i a_i' over `rows`."""
 
-    def __init__(self, blocks: list[RowMaps], tilted: list[TiltedRows]) -> None:
-        self.blocks = blocks
+    steps = 300
+
+    def __init__(self, blocks: list[RowMaps]) -> None:
+        self.blocks, tilted = blocks, [block.rows for block in blocks]
         widths = np.vstack([block.width for block in blocks])
         weights = np.vstack([rows.weight for rows in tilted])
         self.rows = np.vstack([rows.ridge.design for rows in tilted]) * np.sqrt(weights / widths)
@@ -43,12 +41,15 @@ class TransportMap:
         low, high = np.sort(np.indices((self.dimension, self.dimension)), axis=0)
         self.layout = high * (high + 1) // 2 + low
         self.log_widths = float(self.leverages @ np.log(widths[:, 0]))
+        # The number of slopes that a point has, and nominal seconds for each point.
+        self.height = len(self.rows)
+        self.map_work = _work.transport_map(self.height, self.dimension)
+        self.product_work = _work.transport_product(self.height, self.dimension)
+        self.determinant_work = _work.transport_determinant(self.height, self.dimension)
 
-    def _apply(self, points: Floats, kind: type[np.floating]) -> tuple[Floats, Reals]:
-        """Theta, and the slopes of all rows."""
-        extended = np.ones((self.dimension + 1, points.shape[1]), kind)
-        extended[:-1] = points
-        images, slopes = np.zeros(points.shape, kind), np.empty((len(self.rows), points.shape[1]), kind)
+    def _apply(self, extended: Reals) -> tuple[Floats, Reals]:
+        """Theta and the slopes of all rows, in the precision of the points, which have a last row of ones."""
+        images, slopes = np.zeros_like(extended[:-1]), np.empty((self.height, extended.shape[1]), extended.dtype)
         start = 0
         for block in self.blocks:
             stop = start + len(block.width)
@@ -59,10 +60,10 @@ class TransportMap:
     def _product(self, slopes: Reals, directions: Reals) -> Reals:
         """J times each direction, in float32 and in pieces that stay in the cache."""
         image, size = np.zeros_like(directions), max(64, 2**17 // directions.shape[1])
-        for start in range(0, len(slopes), size):
+        for start in range(0, len(self.rows), size):
             rows = self.single_rows[start : start + size]
             moves = rows @ directions
-            moves *= slopes[start : start + size]
+            moves *= slopes[start : start + len(rows)]
             image += rows.T @ moves
         return image
 
@@ -86,22 +87,24 @@ class TransportMap:
             direction += remainder
         return step * size, products
 
-    def _search(self, targets: Floats, points: Floats, *, rough: bool) -> Iterator[Solved]:
-        """Damped Newton steps. A rough search takes one last step unchecked, and may give up."""
+    def _search(self, targets: Floats, points: Floats, *, rough: bool) -> tuple[list[Solved], float]:
+        """Damped Newton steps, and their work. A rough search ends on an unchecked step, and omits no point."""
         places, step = np.arange(targets.shape[1]), np.zeros_like(targets)
+        groups: list[Solved] = []
         last_size, work = np.full(len(places), np.inf), 0.0
-        for _ in range(12 if rough else _NEWTON_STEPS):
+        for _ in range(min(12, self.steps) if rough else self.steps):
             trial = points + step
-            images, slopes = self._apply(trial, np.float32 if rough else np.float64)
-            work += _work.transport_map(len(slopes), len(places), self.dimension) * (0.6 if rough else 1.0)
+            extended: Reals = np.ones((self.dimension + 1, len(places)), np.float32 if rough else np.float64)
+            extended[:-1] = trial
+            images, slopes = self._apply(extended)
+            work += len(places) * self.map_work * (0.6 if rough else 1.0)
             residual = targets - images
             size = np.sqrt(np.einsum("ij,ij->j", residual, residual)) + 1e-300
             if not np.isfinite(size).all():
                 break
             done = size <= (_ROUGH_TOLERANCE if rough else _TOLERANCE)
             if done.all() and not rough:
-                yield Solved(places, trial, slopes, work)
-                return
+                return [*groups, Solved(places, trial, slopes)], work
             # Theta is the gradient of a convex function, so a step that does not overshoot is progress too.
             better = (size < 0.9 * last_size) | (np.einsum("ij,ij->j", residual, step) >= 0)
             points, last_size = (
@@ -115,34 +118,32 @@ class TransportMap:
                 residual[:, moving],
                 size[moving],
             )
-            work += products * _work.transport_product(len(slopes), fresh.shape[1], self.dimension)
+            work += products * fresh.shape[1] * self.product_work
             step = np.where(done, 0.0, step)
             step[:, moving] = np.where((better | done)[moving], fresh, step[:, moving] / 2)
             if done.any():
                 kept = slopes[:0] if rough else slopes.compress(done, axis=1)
-                yield Solved(places[done], (trial + step)[:, done], kept, work)
+                groups.append(Solved(places[done], (trial + step)[:, done], kept))
                 if done.all():
-                    return
+                    return groups, work
                 places, last_size = places[rest], last_size[rest]
                 targets, points, step = (array.take(rest, axis=1) for array in (targets, points, step))
-                work = 0.0
-        if not rough:
-            raise EnvelopeError("Newton's method did not solve for a proposal, and skipping it would bias the draws.")
-        yield Solved(places, points, slopes[:0], work)
+        return [*groups, Solved(places, points, slopes[:0])] if rough else groups, work
 
-    def invert(self, targets: Floats) -> tuple[Floats, list[Solved], float]:
-        """The points that Theta takes to `targets`, the same in groups with their slopes, and the work."""
-        points, work = targets, 0.0
-        for rough in (True, False):
-            groups, points = list(self._search(targets, points, rough=rough)), np.empty_like(targets)
-            for group in groups:
-                points[:, group.places] = group.points
-                work += group.work
-        return points, groups, work
+    def invert(self, targets: Floats) -> tuple[list[Solved], float]:
+        """The points that Theta takes to `targets`, in groups that omit any it could not solve for, and the work."""
+        (groups, rough_work), start = self._search(targets, targets, rough=True), np.empty_like(targets)
+        for group in groups:
+            start[:, group.places] = group.points
+        groups, work = self._search(targets, start, rough=False)
+        return groups, rough_work + work
+
+    def _traces(self, slopes: Reals) -> Floats:
+        return np.asarray(self.traces @ slopes[: len(self.rows)])
 
     def most_log_determinants(self, slopes: Reals) -> Floats:
         """An upper bound on log det J, from its trace."""
-        return np.asarray(self.dimension * np.log(self.traces @ slopes / self.dimension))
+        return np.asarray(self.dimension * np.log(self._traces(slopes) / self.dimension))
 
     def least_log_determinants(self, slopes: Reals) -> Floats:
         """A lower bound on log det J, by Jensen's inequality."""
@@ -153,10 +154,14 @@ class TransportMap:
         columns = np.ascontiguousarray(self.rows[start : start + self.stretch].T)
         return np.vstack([columns[: at + 1] * column for at, column in enumerate(columns)])
 
-    def log_determinants(self, slopes: Reals) -> Floats:
-        """log det J."""
+    def _jacobians(self, slopes: Reals) -> Floats:
+        slopes = slopes[: len(self.rows)]
         entries = slopes[: self.stretch].T @ self.first_pairs.T
         for start in range(self.stretch, len(self.rows), self.stretch):
             entries += slopes[start : start + self.stretch].T @ self._pairs(start).T
-        jacobians = entries.take(self.layout, axis=1)
-        return np.asarray(2 * np.log(np.diagonal(np.linalg.cholesky(jacobians), axis1=1, axis2=2)).sum(axis=1))
+        return np.asarray(entries.take(self.layout, axis=1))
+
+    def log_determinants(self, slopes: Reals) -> Floats:
+        """log det J."""
+        factors = np.linalg.cholesky(self._jacobians(slopes))
+        return np.asarray(2 * np.log(np.diagonal(factors, axis1=1, axis2=2)).sum(axis=1))

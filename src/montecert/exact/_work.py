@@ -18,29 +18,29 @@ def screen(rows: int, dimension: int) -> float:
     return rows * (3 * _ELEMENT + dimension * _MULTIPLY / 2)
 
 
-def transport_map(rows: int, points: int, dimension: int) -> float:
+def transport_map(rows: int, dimension: int) -> float:
     """One evaluation of Theta."""
-    return rows * points * (10 * _ELEMENT + 2 * dimension * _MULTIPLY)
+    return rows * (8 * _ELEMENT + 2 * dimension * _MULTIPLY)
 
 
-def transport_product(rows: int, points: int, dimension: int) -> float:
+def transport_product(rows: int, dimension: int) -> float:
     """One product with its Jacobian."""
-    return rows * points * (_ELEMENT + dimension * _MULTIPLY)
+    return rows * (_ELEMENT / 2 + dimension * _MULTIPLY)
 
 
-def transport_determinant(rows: int, points: int, dimension: int) -> float:
+def transport_determinant(rows: int, dimension: int) -> float:
     """The determinant of its Jacobian."""
-    return points * (rows * dimension * (_ELEMENT + dimension * _MULTIPLY) + factorisation(dimension))
+    return rows * (15 * _ELEMENT + dimension**2 * _MULTIPLY / 2) + factorisation(dimension)
 
 
 def transport_setup(rows: int, dimension: int) -> float:
     """Tuning and proving every row."""
-    return rows * (15_000 * _ELEMENT + 30 * dimension**2 * _MULTIPLY) + 0.005
+    return rows * (30_000 * _ELEMENT + 30 * dimension**2 * _MULTIPLY) + 0.005
 
 
 def transport_least(rows: int, dimension: int) -> float:
     """A proposal on the easiest data."""
-    return 3 * transport_map(rows, 1, dimension) + screen(rows, dimension)
+    return 3 * transport_map(min(rows, dimension**2), dimension) + screen(rows, dimension)
 
 
 def ellipsoid_setup(rows: int, dimension: int) -> float:
