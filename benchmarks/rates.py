@@ -1,5 +1,6 @@
 """Draws per second after set-up, for the same model and priors in both tools."""
 
+import contextlib
 import logging
 import re
 import statistics
@@ -28,7 +29,7 @@ def our_rate(case):
             progress=lambda line, marks=marks: marks.append(time.perf_counter()),
         )
         rates.append(draws / (time.perf_counter() - marks[0]))
-        draws = int(np.clip(rates[0] * _SECONDS, 4000, 100_000))
+        draws = int(np.clip(rates[0] * _SECONDS, 4000, 2 * 10**7 // len(posterior.draws.positions)))
     return statistics.median(rates[1:]), posterior
 
 
@@ -51,34 +52,35 @@ def _peer_model(case, priors, noncentered):
     return model.backend.model
 
 
-def _timed_peer(compiled, adaptation, draws):
+def _run_peer(compiled, adaptation):
+    """Draws per second while both chains are past warm-up, and those draws."""
     import nutpie
 
-    start = time.perf_counter()
-    trace = nutpie.sample(
+    marks = []
+
+    def mark(chains):
+        if all(chain.finished_draws and not chain.tuning for chain in chains):
+            marks.append((time.perf_counter(), sum(chain.finished_draws for chain in chains)))
+
+    sampler = nutpie.sample(
         compiled,
-        draws=draws,
+        draws=10**6,
         chains=2,
         cores=2,
         seed=1,
         adaptation=adaptation,
         progress_bar=False,
+        progress_callback=mark,
         save_warmup=False,
+        blocking=False,
     )
-    return time.perf_counter() - start, trace
-
-
-def _sampling_time(compiled, adaptation):
-    """The seconds that a long run spends after warm-up, which a short run with the same seed measures."""
-    warm_up = _timed_peer(compiled, adaptation, 2)[0]
-    if warm_up < _SECONDS:
-        warm_up = statistics.median(_timed_peer(compiled, adaptation, 2)[0] for _ in range(3))
-    draws = 2000
-    while True:
-        seconds, trace = _timed_peer(compiled, adaptation, draws)
-        if seconds - warm_up > max(_SECONDS, warm_up / 4):
-            return seconds - warm_up, trace.posterior
-        draws *= 4
+    while not (marks and time.perf_counter() - marks[0][0] > 2 * _SECONDS):
+        # Unlike sleeping, waiting raises if the sampler has failed.
+        with contextlib.suppress(TimeoutError):
+            sampler.wait(timeout=0.1)
+    seconds, draws = np.subtract(marks[-1], marks[0])
+    # The slower chain is padded with NaN.
+    return draws / seconds, sampler.abort().posterior.to_dataset().dropna("draw")
 
 
 def peer_rate(case, posterior):
@@ -96,7 +98,7 @@ def peer_rate(case, posterior):
         model = _peer_model(case, posterior.priors, noncentered)
         compiled = nutpie.compile_pymc_model(model, var_names=names)
         for adaptation in ("diag", "low_rank"):
-            seconds, trace = _sampling_time(compiled, adaptation)
+            rate, trace = _run_peer(compiled, adaptation)
             sizes = arviz.ess(trace, var_names=names)
             gap = max(
                 abs(float(trace[name].mean()) - posterior.draws[name].mean()) / posterior.draws[name].std()
@@ -104,7 +106,8 @@ def peer_rate(case, posterior):
                 if posterior.draws[name].ndim == 2
             )
             setting = adaptation.replace("_", "-") + ("" if noncentered else ", centred")
-            results.append((min(float(sizes[name].min()) for name in names) / seconds, setting, gap))
+            share = min(float(sizes[name].min()) for name in names) / (2 * trace.sizes["draw"])
+            results.append((rate * share, setting, gap))
     return max(results)
 
 

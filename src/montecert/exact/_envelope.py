@@ -106,12 +106,13 @@ def attempt(envelope: Envelope, generator: np.random.Generator, count: int) -> t
 def draw(envelope: Envelope, seed: np.random.SeedSequence, count: int, acceptance: float) -> tuple[Floats, int]:
     """Exactly `count` draws, and the number of proposals up to the last of them.
 
-    `acceptance` is a guess that only sizes the batches.
+    `acceptance` is a guess that, with the rate so far, only sizes the batches.
     """
     generator = np.random.default_rng(seed)
-    kept, trials = [], 0
+    kept, trials, goal = [], 0, count
     while count:
-        wanted = (count + math.sqrt(count * (1 - acceptance))) / acceptance + 1
+        rate = (goal - count + 100 * acceptance) / (trials + 100)
+        wanted = (count + math.sqrt(count * (1 - rate))) / rate + 1
         size = math.ceil(wanted / math.ceil(wanted / envelope.batch))
         proposals, accepted = attempt(envelope, generator, size)
         chosen = np.flatnonzero(accepted)[:count]

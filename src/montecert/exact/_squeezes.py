@@ -11,7 +11,7 @@ from montecert.exact._tensors import CubicPolynomial
 from montecert.models import RidgeSum, Softplus
 from montecert.rounding import SINGLE_FUNCTION_ERROR, SINGLE_UNIT, Floats
 
-_SINGLE_TILE = 2**16
+_SINGLE_TILE = 2**18
 
 
 class Squeeze(Protocol):

@@ -16,7 +16,7 @@ from montecert.models import RidgeSum, gram
 from montecert.rounding import FUNCTION_ERROR, Floats, Mask, sum_error
 
 # Rows times points: in a batch, which shares its reads of the tables, and in one block of it.
-_BATCH, _TILE = 2**21, 2**17
+_BATCH, _TILE = 2**21, 2**18
 
 
 def _split(tuned: list[TiltedRows]) -> tuple[list[TiltedRows], list[TiltedRows]]:
@@ -119,7 +119,7 @@ class TransportEnvelope(Envelope):
         masks = _tame(mapped, dimension)
         tame = sum(int(mask.sum()) for mask in masks)
         height = sum(map(len, masks)) - tame + (dimension**2 if tame else 0)
-        self.batch = int(np.clip(_BATCH // height, 64, 4096))
+        self.batch = int(np.clip(_BATCH // height, 64, 8192))
         blocks: list[RowMaps] = []
         for whole, mask in zip(mapped, masks, strict=True):
             for quadratic in set(mask.tolist()):

@@ -59,7 +59,7 @@ class TransportMap:
 
     def _product(self, slopes: Reals, directions: Reals) -> Reals:
         """J times each direction, in float32 and in pieces that stay in the cache."""
-        image, size = np.zeros_like(directions), max(64, 2**17 // directions.shape[1])
+        image, size = np.zeros_like(directions), max(64, 2**19 // directions.shape[1])
         for start in range(0, len(self.rows), size):
             rows = self.single_rows[start : start + size]
             moves = rows @ directions
@@ -72,7 +72,7 @@ class TransportMap:
         single = slopes.astype(np.float32, copy=False)
         remainder = (residual / size).astype(np.float32)
         # Solving more finely than Newton's own error, or than the tolerance, would be wasted.
-        goal = np.maximum(np.clip(0.01 * size, 1e-6, 0.1), 0.3 * _TOLERANCE / size) ** 2
+        goal = np.maximum(np.clip(0.06 * size, 1e-6, 0.1), 0.3 * _TOLERANCE / size) ** 2
         step, direction = np.zeros_like(remainder), remainder.copy()
         square = np.ones(len(size), np.float32)
         for products in range(1, 3 * self.dimension + 3):  # noqa: B007
