@@ -200,3 +200,10 @@ def test_a_chosen_prior_that_the_data_contradict_is_kept_with_a_note():
 def test_a_separation_note_names_only_the_separated_level():
     table = {"y": [0, 1] * 50 + [0] * 5, "f": ["a"] * 50 + ["b"] * 50 + ["c"] * 5}
     assert "perfectly) by 'f[c]', so" in mc.fit("y ~ f", table, family="bernoulli", seed=1).notes[0]
+
+
+@pytest.mark.parametrize("terms", ["0 + . - x7", "0 + {} - x7", "0 + {} + x1:x2 - x7 - x1:x2"])
+def test_a_thousand_terms(terms):
+    table = pd.DataFrame(np.random.default_rng(3).normal(size=(5, 999))).add_prefix("x")
+    design = design_of("y ~ " + terms.format(" + ".join(table)), table.copy().assign(y=1))
+    np.testing.assert_array_equal(design.matrix, table.drop(columns="x7"))

@@ -193,3 +193,12 @@ def test_the_tensor_is_the_same_map_and_leaves_far_points_to_the_tables():
     tables.steps = 1
     with pytest.raises(mc.EnvelopeError, match="did not solve"):
         envelope.propose(Wide(), np.zeros(400))
+
+
+def test_a_separated_rare_level_in_a_tall_table_is_affordable():
+    generator = np.random.default_rng(10)
+    rare, x = np.arange(80_000) < 8, generator.normal(size=80_000)
+    table = {"y": (generator.logistic(size=80_000) < x) | rare, "x": x, "rare": rare}
+    priors = {"rare": "normal(0, 800)"}
+    posterior = mc.fit("y ~ x + rare", table, family="bernoulli", priors=priors, budget=1.5, seed=9)
+    assert stats.kstest(posterior.draws["rare"][0], stats.halfnorm(0, 800).cdf).statistic < 0.03

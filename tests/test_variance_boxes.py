@@ -189,3 +189,19 @@ def test_textbook_designs_accept_most_proposals(intercept, groups, strength):
     effects = generator.normal(size=24)[a] + generator.normal(size=6)[b]
     table = {"y": 20 + x + strength * effects + generator.normal(size=144), "x": x, "a": a, "b": b, "c": a % 4}
     assert mc.fit(f"y ~ x + {groups}", table, priors={"Intercept": intercept}, draws=1000, seed=12).acceptance > 0.1
+
+
+def test_more_coefficients_than_rows():
+    generator = np.random.default_rng(16)
+    design, values = generator.normal(size=(12, 40)), 8 * generator.normal(size=12)
+
+    def log_density(sigmas):
+        laws = (stats.multivariate_normal(cov=design @ design.T + sigma**2 * np.eye(12)) for sigma in sigmas)
+        return stats.halfnorm.logpdf(sigmas, 0, 5) + [law.logpdf(values) for law in laws]
+
+    table, priors = (
+        pd.DataFrame(design).add_prefix("x").assign(y=values),
+        {"*": "normal(0, 1)", "sigma": "half-normal(5)"},
+    )
+    posterior = mc.fit("y ~ 0 + .", table, priors=priors, draws=40_000, seed=13)
+    assert_matches(posterior, integrate(log_density, {"sigma": np.geomspace(1e-6, 30, 1500)}))

@@ -16,6 +16,8 @@ from montecert.rounding import Floats
 # Where successive bounds end, measured from the radius at which a Gaussian's mass lies.
 _BANDS = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.5, 7.0, 11.0, 17.0, 26.0)
 _DAMPING = 0.11
+# Beyond this, float32's worst-case error leaves most proposals undecided.
+_MOST_SCREENED_ROWS = 50_000
 # Enough to flatten every cubic term that Taylor's theorem does not give.
 _FULL_DAMPING = 1e3
 
@@ -118,13 +120,15 @@ class EllipsoidEnvelope(Envelope):
     def _choose_squeezes(self, expansion: Expansion, exact: Exact) -> list[Squeeze]:
         """The choice changes no decision, so its trial points can be the same in every run."""
         generator = np.random.default_rng(0)
-        points, radii, floors = self._points(generator, 256)
-        squeezes: list[Squeeze] = [
-            expansion.taylor(max(float(np.quantile(radii, 0.95)), math.sqrt(self.dimension) + 3))
-        ]
-        if not expansion.gentle:
-            squeezes = [expansion.floor(float(np.quantile(radii, 0.97))), *squeezes, Screen(expansion.target)]
-        return cheapest_sequence(squeezes, exact, points, radii, floors + generator.standard_exponential(len(radii)))
+        points, radii, floors = self._points(generator, 512)
+        near = max(float(np.quantile(radii, 0.95)), math.sqrt(self.dimension) + 3)
+        squeezes: list[Squeeze] = [] if expansion.gentle else [expansion.floor(float(np.quantile(radii, 0.97)))]
+        squeezes.append(expansion.taylor(near))
+        tall = expansion.target.rows > _MOST_SCREENED_ROWS
+        squeezes += [] if tall else [Screen(expansion.target)]
+        chosen = cheapest_sequence(squeezes, exact, points, radii, floors + generator.standard_exponential(len(radii)))
+        # With many rows, even the rare far points are worth a squeeze of their own.
+        return [*chosen, *([expansion.taylor(4 * near)] if tall else []), exact]
 
     def _points(self, generator: np.random.Generator, count: int) -> tuple[Floats, Floats, Floats]:
         """Points from the envelope, their radii, and the least rise that it assumes at each."""

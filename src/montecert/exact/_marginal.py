@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from montecert.errors import EnvelopeError
+from montecert.errors import NoExactRouteError
 from montecert.exact._reduction import Reduction
 from montecert.models import GaussianModel
 from montecert.rounding import Floats, sum_error
@@ -179,7 +179,7 @@ class Marginal:
         volume, misfit, diagonal, factors, blocks = self._factor(variances)
         sound = diagonal[:, :-1] < 1e12 * np.diagonal(factors, axis1=1, axis2=2)[:, :-1] ** 2
         if not (sound.all() and np.all(blocks.cancellation() < 1e12) and np.isfinite(variances).all()):
-            raise EnvelopeError("A proposal's variances are too far apart for float64. Narrow the scales' priors.")
+            raise NoExactRouteError("the posterior reaches scales too far apart for float64; narrow their priors")
         shocks = factors[:, -1, :-1] + generator.standard_normal((count, self.size))
         dense = _substitute(factors[:, :-1, :-1], shocks[:, :, None])[:, :, 0]
         effects = np.empty((count, self.model.effects))

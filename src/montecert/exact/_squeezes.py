@@ -41,7 +41,7 @@ class Screen:
     """Logit rows in float32, where NumPy's exp and log are several times faster, with their worst-case error."""
 
     def __init__(self, target: RidgeSum) -> None:
-        dimension = target.dimension
+        dimension, self.exact = target.dimension, Exact(target)
         logit = [ridge for ridge in target.ridges if isinstance(ridge.shape, Softplus)]
         self.rest = Exact(
             replace(
@@ -76,6 +76,8 @@ class Screen:
             self.error + self.error_slope * radii + (1.01 * (size + 2) * SINGLE_UNIT + SINGLE_FUNCTION_ERROR) * total
         )
         rise += total - self.origin - self.pull @ points
+        if (overflowed := ~np.isfinite(total)).any():
+            rise[overflowed], error[overflowed] = self.exact.bounds(points[:, overflowed], radii[overflowed])[0], 0.0
         return rise - error, rise + error
 
 
@@ -139,4 +141,4 @@ def cheapest_sequence(
         return total + float(undecided.mean()) * exact.work
 
     choices = (chosen for count in range(len(squeezes) + 1) for chosen in combinations(range(len(squeezes)), count))
-    return [*(squeezes[at] for at in min(choices, key=work)), exact]
+    return [squeezes[at] for at in min(choices, key=work)]

@@ -8,7 +8,7 @@ import numpy as np
 from montecert.errors import EnvelopeError, NoExactRouteError
 from montecert.exact._envelope import Envelope, Proposals
 from montecert.exact._row_maps import RowMaps, TiltedRows
-from montecert.exact._squeezes import Exact, Screen
+from montecert.exact._squeezes import Screen
 from montecert.exact._transport_map import Solved, TransportMap
 from montecert.exact._transport_shortcut import Shortcut
 from montecert.exact._transport_tuning import resolvable, tune
@@ -82,7 +82,8 @@ class TransportEnvelope(Envelope):
             target.check_move(self.centre, self.basis)
             self.target = target.moved(self.centre, self.basis)
             self.rounding = self.target.energy_rounding()
-            self.exact, self.screen = Exact(self.target), Screen(self.target)
+            self.screen = Screen(self.target)
+            self.exact = self.screen.exact
             final = zip(tuned, self.target.convex_part().ridges, strict=True)
             self._prove(*_split([replace(rows, ridge=ridge) for rows, ridge in final]))
         if not math.isfinite(self.log_bound):

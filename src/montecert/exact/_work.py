@@ -60,7 +60,7 @@ def polynomial(dimension: int) -> float:
 
 def factorisation(size: int) -> float:
     """One small Cholesky factor."""
-    return (200 + 5 * size**2) * _ELEMENT + size**3 * _MULTIPLY
+    return (200 + 5 * size**2) * _ELEMENT + size**3 * _MULTIPLY / 4
 
 
 def marginal(local: int, size: int) -> float:

@@ -161,12 +161,18 @@ def _expand(pieces: Sequence[str | Leaf], others: Sequence[Leaf] = (), *, interc
     _check_order(pieces)
     leaves = list(dict.fromkeys([*(piece for piece in pieces if isinstance(piece, Leaf)), *others]))
     names = {leaf: f"v{at}" for at, leaf in enumerate(leaves)}
+    if len(leaves) > 2 * MOST_COEFFICIENTS:
+        raise InputError(
+            f"The formula uses {len(leaves):,} variables. The limit is {MOST_COEFFICIENTS:,} coefficients."
+        )
     if "." in pieces and not others:
         raise InputError("The formula's dot stands for all other columns, and here there are none.")
     dot = f"({' + '.join(names[leaf] for leaf in others)})"
     words = [names[piece] if isinstance(piece, Leaf) else dot if piece == "." else piece for piece in pieces]
-    _refuse_explosion(words)
-    text = " ".join(["~" if intercept else "~ 0 +", *words]).replace("~ -", "~ 1 -").replace("+ -", "-")
+    # Parsers recurse once for each term of a sum, so long runs of terms go in brackets.
+    text = re.sub(r"\+ (v\d+(?: \+ v\d+){19})(?= \+ )", r"+ (\1)", " ".join(words))
+    _refuse_explosion(text)
+    text = f"{'~' if intercept else '~ 0 +'} {text}".replace("~ -", "~ 1 -").replace("+ -", "-")
     try:
         described = model_description(f"y {text}").common_terms
     except Exception as error:  # formulae raises many kinds, none of them its own base class
@@ -181,7 +187,7 @@ def _expand(pieces: Sequence[str | Leaf], others: Sequence[Leaf] = (), *, interc
     return sorted(terms.values(), key=bool)
 
 
-def _refuse_explosion(words: Sequence[str]) -> None:
+def _refuse_explosion(text: str) -> None:
     """Count the terms from above, by arithmetic, before a product of sums is expanded."""
 
     def count(node: ast.expr) -> int:
@@ -194,12 +200,13 @@ def _refuse_explosion(words: Sequence[str]) -> None:
             return sizes.get(type(node.op), left + right)
         return 1
 
-    if {"*", ":", "**"} & set(words):
+    if {"*", ":"} & set(text):
         try:
-            terms = count(ast.parse(" ".join(words).replace(":", "@"), mode="eval").body)
+            terms = count(ast.parse(text.replace(":", "@"), mode="eval").body)
         except (SyntaxError, RecursionError):
             raise InputError("The formula's brackets do not match, or it has too many terms.") from None
-        if terms > MOST_COEFFICIENTS:
+        # The count is rough, so the exact limit is left to the design.
+        if terms > 2 * MOST_COEFFICIENTS:
             raise InputError(f"The formula expands to over {MOST_COEFFICIENTS:,} terms, which is the limit.")
 
 
