@@ -4,12 +4,12 @@ import argparse
 from importlib.metadata import version
 from pathlib import Path
 
-from cases import other_cases, posteriordb_cases
+from cases import other_cases, posteriordb_cases, untuned_cases
 from rates import compare_rates
 from tall import measure_growth
 from whole_process import compare_processes
 
-PARTS = ("process", "rates", "others", "tall")
+PARTS = ("process", "rates", "others", "untuned", "tall")
 
 
 def main():
@@ -29,6 +29,8 @@ def main():
             compare_rates(posteriordb_cases(options.tables).values(), 10)
         elif part == "others":
             compare_rates(other_cases().values(), 2)
+        elif part == "untuned":
+            compare_rates(untuned_cases().values(), 2)
         else:
             measure_growth()
 

@@ -69,18 +69,16 @@ def _gaussian_candidates(model: GaussianModel, draws: int, budget: float) -> Ite
         )
     local = sum(model.terms[at].levels for at in local_terms(model))
     size = model.effects - local
-    work = _work.reduction(len(model.outcome), size) + (draws + _work.BOX * _LEAST_BOXES[scales]) * _work.marginal(
-        local, size
-    )
+    evaluations = draws + _work.BOX * _LEAST_BOXES[scales]
+    work = _work.reduction(len(model.outcome), size) + evaluations * _work.marginal(local, size)
     yield _Candidate(BoxEnvelope.method, work, lambda: BoxEnvelope(model, draws, budget))
 
 
 def _pilot(envelope: Envelope, generator: np.random.Generator, allowed: float) -> Plan:
     """Try proposals, which are then discarded, until the rate is known or is plainly too low to afford."""
     # Squeezes hide most weights from the run's own check, so a few are computed in full here.
-    check_weights(
-        envelope.propose(generator, np.full(min(envelope.batch, _AUDITED), np.nan)).log_weights, envelope.rounding
-    )
+    audited = envelope.propose(generator, np.full(min(envelope.batch, _AUDITED), np.nan))
+    check_weights(audited.log_weights, envelope.rounding)
     count, successes, work = 0, 0, 0.0
     while count < _PILOT or (successes < _SUCCESSES and work < _SUCCESSES * allowed):
         proposals, accepted = attempt(envelope, generator, min(envelope.batch, max(_PILOT, count)))
@@ -117,11 +115,11 @@ def plan(target: Target, draws: int, budget: float, seed: np.random.SeedSequence
     for candidate in candidates:
         if candidate.name not in routes:
             continue
-        if candidate.least_work > limit:
-            amount = (
-                f"at least {duration(candidate.least_work)}" if candidate.least_work < math.inf else "too much memory"
+        if candidate.least_work > limit or math.isinf(candidate.least_work):
+            problem = f"would need at least {duration(candidate.least_work)}"
+            reasons.append(
+                f"{candidate.name} {problem if candidate.least_work < math.inf else 'is past its size limit'}"
             )
-            reasons.append(f"{candidate.name} would need {amount}")
             costly = True
             continue
         try:
@@ -129,7 +127,7 @@ def plan(target: Target, draws: int, budget: float, seed: np.random.SeedSequence
         except NoExactRouteError as error:
             reasons.append(f"{candidate.name} fails because {error}")
             continue
-        if found.work * draws <= limit:
+        if found.successes and found.work * draws <= limit:
             best, limit = found, found.work * draws
         else:
             rate, amount = f"about {found.acceptance:.1g}", f"about {duration(found.work * draws)}"
