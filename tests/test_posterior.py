@@ -134,20 +134,22 @@ def test_bayes_factor_needs_chosen_priors_and_the_same_rows(election, posterior)
             fitted(other, table).bayes_factor(fitted("vote ~ age", table))
 
 
-def test_arviz_reads_the_result(grouped):
+@pytest.fixture
+def arviz():
+    # Some releases announce their successor when they are imported.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         import arviz
+    return arviz
 
-        tree = grouped.to_arviz()
-        summary = arviz.summary(
-            arviz.from_datatree(tree) if arviz.__version__ < "1" else tree, kind="stats", round_to=8
-        )
+
+def test_arviz_reads_the_result(grouped, arviz):
+    summary = arviz.summary(grouped.to_arviz(), kind="stats", round_to=8)
     for name in ("party[left]", "1|education[7]", "sigma"):
         assert float(summary.loc[name, "mean"]) == pytest.approx(grouped.draws[name].mean(), abs=1e-6)
 
 
-def test_a_column_named_draw_reaches_arviz(election):
+def test_a_column_named_draw_reaches_arviz(election, arviz):
     result = mc.fit("income ~ draw", election.rename(columns={"age": "draw"}), seed=1)
     np.testing.assert_array_equal(result.to_arviz()["posterior"]["draw_"], result.draws["draw"])
 

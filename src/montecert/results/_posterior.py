@@ -3,8 +3,10 @@
 import math
 from dataclasses import replace
 from functools import cached_property
+from importlib import import_module
+from importlib.metadata import distributions
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,9 +20,6 @@ from montecert.results._events import Event, occurrences
 from montecert.results._record import Run
 from montecert.results._report import report
 from montecert.rounding import Floats
-
-if TYPE_CHECKING:
-    import xarray
 
 _LEVELS = (0.05, 0.5, 0.95)
 
@@ -157,12 +156,15 @@ class Posterior:
         upper = math.exp(max(logarithm.upper, -700)) if logarithm.upper < 700 else math.inf
         return replace(logarithm, quantity="bayes_factor", lower=lower, upper=upper)
 
-    def to_arviz(self) -> "xarray.DataTree":
-        """The draws as ArviZ 1 takes them. For ArviZ 0.x, pass the result to `arviz.from_datatree`."""
+    def to_arviz(self) -> Any:
+        """The draws as the installed ArviZ takes them: `InferenceData` before version 1, else an `xarray.DataTree`."""
         import xarray
 
         attributes = {"inference_library": "montecert", "method": self.method, "grade": self.grade.value}
-        return xarray.DataTree.from_dict({"posterior": self.draws.to_dataset().assign_attrs(attributes)})
+        tree = xarray.DataTree.from_dict({"posterior": self.draws.to_dataset().assign_attrs(attributes)})
+        if any(installed.version.startswith("0.") for installed in distributions(name="arviz")):
+            return import_module("arviz").from_datatree(tree)
+        return tree
 
     def to_dict(self) -> dict[str, Any]:
         """The result without its draws, ready for JSON."""
