@@ -38,6 +38,9 @@ def design_of(formula, table=TABLE):
     [
         ("y ~ x * z", {"Intercept": 1, "x": X, "z": Z, "x:z": X * Z}),
         ("y ~ (x + z)^2 - 1", {"x": X, "z": Z, "x:z": X * Z}),
+        ("y ~ 0 + (x + z) / (n:`my col`)", {"x": X, "z": Z, "x:z:n:my col": X * Z * TABLE.n * TABLE["my col"]}),
+        ("y ~ 0 + (x + z + n)^3 - (n + z + x)^2", {"x:z:n": X * Z * TABLE.n}),
+        ("y ~ x + -1", {"x": X}),
         ("y ~ -1 + x", {"x": X}),
         ("y ~ f", {"Intercept": 1, "f[b]": F == "b", "f[c]": F == "c"}),
         ("y ~ 0 + g + f", {"g[u]": G == "u", "g[v]": G == "v", "f[b]": F == "b", "f[c]": F == "c"}),

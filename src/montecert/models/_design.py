@@ -10,9 +10,10 @@ import numpy as np
 from formulae.contrasts import pick_contrasts
 
 from montecert.errors import InputError
-from montecert.models._formula import MOST_COEFFICIENTS, Formula, Leaf, Term, term_name
+from montecert.models._formula import Formula, Leaf, Term, term_name
 from montecert.models._leaves import Columns, evaluate, numbers
 from montecert.models._table import Factor, Table
+from montecert.models._terms import MOST_COEFFICIENTS
 from montecert.rounding import Floats
 
 _MOST_CELLS = 500_000_000

@@ -1,21 +1,17 @@
 """Split a formula into its outcome, terms, offsets and group terms. Nothing in it is ever executed.
 
-Each variable or call is a leaf. `formulae` expands the operators between leaves, which it sees only
-as the placeholders v0, v1 and so on.
+Each variable or call is a leaf, which has a placeholder while the operators between leaves are expanded.
 """
 
 import ast
-import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from formulae import model_description
-
 from montecert.errors import InputError, NoExactRouteError
 from montecert.models._table import tidy
+from montecert.models._terms import expand_terms
 
-MOST_COEFFICIENTS = 1000
 # The calls that make a factor.
 CODERS = ("C", "T", "factor")
 _LONGEST = 50_000
@@ -161,53 +157,14 @@ def _expand(pieces: Sequence[str | Leaf], others: Sequence[Leaf] = (), *, interc
     _check_order(pieces)
     leaves = list(dict.fromkeys([*(piece for piece in pieces if isinstance(piece, Leaf)), *others]))
     names = {leaf: f"v{at}" for at, leaf in enumerate(leaves)}
-    if len(leaves) > 2 * MOST_COEFFICIENTS:
-        raise InputError(
-            f"The formula uses {len(leaves):,} variables. The limit is {MOST_COEFFICIENTS:,} coefficients."
-        )
     if "." in pieces and not others:
         raise InputError("The formula's dot stands for all other columns, and here there are none.")
     dot = f"({' + '.join(names[leaf] for leaf in others)})"
     words = [names[piece] if isinstance(piece, Leaf) else dot if piece == "." else piece for piece in pieces]
-    # Parsers recurse once for each term of a sum, so long runs of terms go in brackets.
-    text = re.sub(r"\+ (v\d+(?: \+ v\d+){19})(?= \+ )", r"+ (\1)", " ".join(words))
-    _refuse_explosion(text)
-    text = f"{'~' if intercept else '~ 0 +'} {text}".replace("~ -", "~ 1 -").replace("+ -", "-")
-    try:
-        described = model_description(f"y {text}").common_terms
-    except Exception as error:  # formulae raises many kinds, none of them its own base class
-        raise InputError("The formula combines its terms in a way that has no meaning, or has too many.") from error
-    terms: dict[frozenset[Leaf], Term] = {}
-    for term in described:
-        parts = [] if term.name == "Intercept" else term.name.split(":")
-        if not all(re.fullmatch(r"v\d+", part) for part in parts):
-            raise InputError("In a formula, 0 and 1 can only be added or subtracted.")
-        product = tuple(dict.fromkeys(leaves[int(part[1:])] for part in parts))
-        terms.setdefault(frozenset(product), product)
-    return sorted(terms.values(), key=bool)
-
-
-def _refuse_explosion(text: str) -> None:
-    """Count the terms from above, by arithmetic, before a product of sums is expanded."""
-
-    def count(node: ast.expr) -> int:
-        if isinstance(node, ast.BinOp):
-            left, right = count(node.left), count(node.right)
-            if isinstance(node.op, ast.Pow) and isinstance(node.right, ast.Constant):
-                power = int(str(node.right.value))
-                return sum(math.comb(left, order) for order in range(1, power + 1))
-            sizes = {ast.Mult: left + right + left * right, ast.MatMult: left * right, ast.Sub: left}
-            return sizes.get(type(node.op), left + right)
-        return 1
-
-    if {"*", ":"} & set(text):
-        try:
-            terms = count(ast.parse(text.replace(":", "@"), mode="eval").body)
-        except (SyntaxError, RecursionError):
-            raise InputError("The formula's brackets do not match, or it has too many terms.") from None
-        # The count is rough, so the exact limit is left to the design.
-        if terms > 2 * MOST_COEFFICIENTS:
-            raise InputError(f"The formula expands to over {MOST_COEFFICIENTS:,} terms, which is the limit.")
+    if words.count("(") != words.count(")"):
+        raise InputError("The formula's brackets do not match.")
+    text = " ".join(["1 +" if intercept else "0 +", *words])
+    return [tuple(leaves[int(name[1:])] for name in product) for product in expand_terms(text)]
 
 
 def _group_terms(pieces: Sequence[str | Leaf]) -> list[tuple[Term, Term]]:

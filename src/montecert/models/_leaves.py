@@ -12,8 +12,9 @@ from scipy.interpolate import BSpline
 
 from montecert.errors import InputError, suggestion
 from montecert.models._arithmetic import FUNCTIONS, compute
-from montecert.models._formula import CODERS, MOST_COEFFICIENTS, Leaf
+from montecert.models._formula import CODERS, Leaf
 from montecert.models._table import Factor, Table, label_of, to_factor
+from montecert.models._terms import MOST_COEFFICIENTS
 from montecert.rounding import Floats
 
 _FUNCTIONS = FUNCTIONS | {
