@@ -1,3 +1,4 @@
+import io
 import json
 import signal
 import subprocess
@@ -73,6 +74,13 @@ def test_labels_stay_text_in_a_terminal(run, tmp_path):
     assert status == 0
     assert "f[[bold]x]" in out
     assert "\x1b" not in out + err
+
+
+def test_an_ascii_terminal_gets_a_readable_table(run, monkeypatch):
+    output = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
+    monkeypatch.setattr(sys, "stdout", output)
+    assert run()[0] == 0
+    assert b" +/-0.0" in output.buffer.getvalue()
 
 
 def test_help_loads_nothing_heavy():
