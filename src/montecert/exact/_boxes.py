@@ -1,7 +1,6 @@
 """The variance-box envelope for Gaussian models. The proof is in docs/proofs.md."""
 
 import math
-from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -42,11 +41,6 @@ class _Slices:
         return np.asarray(scales)
 
 
-def _flattened(model: GaussianModel, positions: Collection[int]) -> GaussianModel:
-    flat = CoefficientPrior("flat", ())
-    return replace(model, priors=tuple(flat if at in positions else prior for at, prior in enumerate(model.priors)))
-
-
 def _bounded_by_peaks(model: GaussianModel) -> dict[int, CoefficientPrior]:
     """The Student-t and Laplace priors that cannot count as one more variance each. The accept step restores them."""
     heavy = {at: prior for at, prior in enumerate(model.priors) if prior.mixing}
@@ -79,7 +73,8 @@ class BoxEnvelope(Envelope):
     def __init__(self, model: GaussianModel, draws: int, budget: float) -> None:
         with np.errstate(all="ignore"):
             heavy = _bounded_by_peaks(model)
-        self.model = _flattened(model, heavy)
+        flat = CoefficientPrior("flat", ())
+        self.model = replace(model, priors=tuple(flat if at in heavy else one for at, one in enumerate(model.priors)))
         self.restored = RidgeSum(prior_ridges(heavy, len(model.priors)), 0.0, len(model.priors))
         self.laws = [prior.distribution for prior in model.scale_priors]
         self.laws += [prior.mixing for prior in self.model.priors if prior.mixing]

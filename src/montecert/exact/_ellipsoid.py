@@ -32,7 +32,7 @@ def _settle(target: RidgeSum, centre: Floats, basis: Floats) -> tuple[Floats, Fl
         bound = expansion.radial_bound(radius, _DAMPING)
         height = float(bound.on_shells(np.array([radius]), np.array([radius]))[0])
         # The log mass of a Gaussian that has fallen as far at this radius, up to a constant.
-        mass = moved.log_constant - Exact(moved).origin - dimension / 2 * math.log(height) if height > 0 else math.inf
+        mass = moved.log_constant - moved.origin_energy - dimension / 2 * math.log(height) if height > 0 else math.inf
         stalled = mass > least - 0.03
         if best is None or mass < least:
             best, least = (centre, basis, expansion), mass
@@ -67,7 +67,7 @@ class EllipsoidEnvelope(Envelope):
         with np.errstate(all="ignore"):
             self.centre, self.basis, expansion = _settle(smooth, centre, basis)
             target.check_move(self.centre, self.basis)
-            exact, self.kinks = Exact(expansion.target), kinks.along(self.centre, self.basis)
+            self.kinks = kinks.along(self.centre, self.basis)
             self.rounding = expansion.target.energy_rounding() + self.kinks.energy_rounding()
             masses = self._cover(expansion)
             total = float(logsumexp(masses))
@@ -75,9 +75,9 @@ class EllipsoidEnvelope(Envelope):
                 raise NoExactRouteError("the posterior is too far from Gaussian for an ellipsoid to bound its tail")
             self.chances = softmax(masses)
             self.cumulative = np.cumsum(self.chances)
-            self.squeezes = self._choose_squeezes(expansion, exact)
+            self.squeezes = self._choose_squeezes(expansion)
         surface = math.log(2) + dimension / 2 * math.log(math.pi) - math.lgamma(dimension / 2)
-        self.log_bound = expansion.target.log_constant - exact.origin + surface + total
+        self.log_bound = expansion.target.log_constant - expansion.target.origin_energy + surface + total
 
     def _cover(self, expansion: Expansion) -> Floats:
         """Lay shells outward until the tail is light. Gives the log mass of each shell, then of the tail."""
@@ -117,9 +117,9 @@ class EllipsoidEnvelope(Envelope):
                 break
         return best
 
-    def _choose_squeezes(self, expansion: Expansion, exact: Exact) -> list[Squeeze]:
+    def _choose_squeezes(self, expansion: Expansion) -> list[Squeeze]:
         """The choice changes no decision, so its trial points can be the same in every run."""
-        generator = np.random.default_rng(0)
+        generator, exact = np.random.default_rng(0), Exact(expansion.target)
         points, radii, floors = self._points(generator, 512)
         near = max(float(np.quantile(radii, 0.95)), math.sqrt(self.dimension) + 3)
         squeezes: list[Squeeze] = [] if expansion.gentle else [expansion.floor(float(np.quantile(radii, 0.97)))]

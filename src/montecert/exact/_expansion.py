@@ -74,12 +74,12 @@ class Expansion:
         self.target = target
         self.dimension = dimension = target.dimension
         self.pieces = [piece for ridge in target.ridges for piece in ridge.pieces(_PIECE)]
-        self.lengths = [np.sqrt(np.einsum("ij,ij->i", piece.design, piece.design))[:, None] for piece in self.pieces]
         # Sums are taken piece by piece, so their error grows with the size and number of pieces.
         self.rounding = sum_error(_PIECE + len(self.pieces) + dimension**2) + 1000 * FUNCTION_ERROR
         self.gradient, self.hessian, self.cubic = (np.zeros((dimension,) * order) for order in (1, 2, 3))
         self.errors, bend = np.zeros(3), 0.0
-        for piece, length in zip(self.pieces, self.lengths, strict=True):
+        for piece in self.pieces:
+            length = piece.lengths
             for total, term in zip((self.gradient, self.hessian, self.cubic), self._terms(piece), strict=True):
                 total += term
             second = piece.weight * np.abs(piece.shape.curvature(piece.offset))
@@ -106,7 +106,8 @@ class Expansion:
     def _minorant(self, radius: float, damping: float) -> tuple[Floats, Floats, Floats]:
         """The second and third terms of a cubic that lies below the energy inside the radius, and its errors."""
         curvature, cubic, errors = self.hessian.copy(), self.cubic.copy(), self.errors.copy()
-        for piece, length in zip(self.pieces, self.lengths, strict=True):
+        for piece in self.pieces:
+            length = piece.lengths
             reach = radius * length * (1 + self.rounding)
             least = piece.shape.fourth_range(piece.offset - reach, piece.offset + reach)[0]
             change = np.minimum(least, 0.0) * reach**2 / 12
@@ -141,7 +142,8 @@ class Expansion:
         taylor = [self.gradient.copy(), self.hessian.copy(), self.cubic.copy()]
         quartics = [np.zeros((dimension, dimension)), np.zeros((dimension, dimension))]
         awkward = []
-        for piece, length in zip(self.pieces, self.lengths, strict=True):
+        for piece in self.pieces:
+            length = piece.lengths
             reach = radius * length * (1 + self.rounding)
             least, most = piece.shape.fourth_range(piece.offset - reach, piece.offset + reach)
             limits = [np.minimum(least, 0.0), np.maximum(most, 0.0)]

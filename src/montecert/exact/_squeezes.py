@@ -29,11 +29,10 @@ class Exact:
     """The rise itself."""
 
     def __init__(self, target: RidgeSum) -> None:
-        self.target, self.origin = target, float(target.energy(np.zeros((target.dimension, 1)))[0])
-        self.work = _work.data_pass(target)
+        self.target, self.work = target, _work.data_pass(target)
 
     def bounds(self, points: Floats, radii: Floats) -> tuple[Floats, Floats]:
-        rise = self.target.energy(points) - self.origin
+        rise = self.target.energy(points) - self.target.origin_energy
         return rise, rise
 
 

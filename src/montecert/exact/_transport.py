@@ -44,10 +44,6 @@ def _touching(rows: TiltedRows) -> TiltedRows:
     )
 
 
-def _lengths(rows: TiltedRows) -> Floats:
-    return np.asarray(np.sqrt((rows.ridge.design**2).sum(axis=1, keepdims=True)))
-
-
 def _tame(mapped: list[TiltedRows], dimension: int) -> list[Mask]:
     """The rows so nearly Gaussian that one quadratic serves as their map, if there are enough to pay for a tensor."""
     # A quadratic costs acceptance in proportion to these, and saves the row's share of the work.
@@ -83,7 +79,6 @@ class TransportEnvelope(Envelope):
             self.target = target.moved(self.centre, self.basis)
             self.rounding = self.target.energy_rounding()
             self.screen = Screen(self.target)
-            self.exact = self.screen.exact
             final = zip(tuned, self.target.convex_part().ridges, strict=True)
             self._prove(*_split([replace(rows, ridge=ridge) for rows, ridge in final]))
         if not math.isfinite(self.log_bound):
@@ -98,7 +93,7 @@ class TransportEnvelope(Envelope):
         if not doubt < 1e-3:
             raise NoExactRouteError("the rows are too ill-conditioned for float64")
         mapped = [replace(rows, weight=rows.weight / (1 + error)) for rows in mapped]
-        mapped = [replace(rows, leverage=rows.weight * _lengths(rows) ** 2) for rows in mapped]
+        mapped = [replace(rows, leverage=rows.weight * rows.ridge.lengths**2) for rows in mapped]
         tangent = [_touching(rows) for rows in tangent]
 
         def imbalance() -> Floats:
@@ -108,12 +103,12 @@ class TransportEnvelope(Envelope):
         mapped = [replace(rows, tilt=rows.tilt - rows.weight * (rows.ridge.design @ pull)) for rows in mapped]
         residual = float(np.linalg.norm(imbalance()))
         residual += sum_error(count) * sum(
-            float((np.abs(rows.tilt) * _lengths(rows)).sum()) for rows in mapped + tangent
+            float((np.abs(rows.tilt) * rows.ridge.lengths).sum()) for rows in mapped + tangent
         )
         bounds = [self.target.log_constant, dimension * (math.log(2 * math.pi) / 2 - math.log1p(-doubt))]
         for rows in tangent:
             value_size, slope_size = rows.ridge.magnitudes(rows.anchor)
-            residual += FUNCTION_ERROR * float((slope_size * _lengths(rows)).sum())
+            residual += FUNCTION_ERROR * float((slope_size * rows.ridge.lengths).sum())
             rounding = FUNCTION_ERROR * (value_size + slope_size * np.abs(rows.anchor))
             bounds.append(math.fsum((rounding - rows.energy(rows.anchor))[:, 0]))
 
@@ -131,7 +126,7 @@ class TransportEnvelope(Envelope):
                 size = min(self.batch, 256) if quadratic else self.batch
                 for chosen in np.array_split(order, math.ceil(len(order) * size / _TILE)):
                     piece, most = rows[chosen], int(cells[chosen].max())
-                    drift = piece.weight * _lengths(piece) * residual / (1 - doubt)
+                    drift = piece.weight * piece.ridge.lengths * residual / (1 - doubt)
                     blocks.append(RowMaps(piece, ends[chosen], most, drift, doubt, quadratic=quadratic))
         bounds += [block.log_bound for block in blocks]
         self.log_bound = math.fsum(bounds) + FUNCTION_ERROR * math.fsum(map(abs, bounds))
@@ -146,7 +141,7 @@ class TransportEnvelope(Envelope):
         # The log weight is `base`, less the rise in energy, less log det J. Each is known within bounds,
         # which are narrowed only for the proposals that they leave undecided.
         base = (targets**2).sum(axis=0) / 2 + dimension * math.log(2 * math.pi) / 2
-        base += self.target.log_constant - self.exact.origin - self.log_bound
+        base += self.target.log_constant - self.target.origin_energy - self.log_bound
         least, most = self.screen.bounds(points, radii)
         margin = 100 * dimension * self.doubt
         large = np.concatenate([theta.most_log_determinants(group.slopes) for group in groups]) + margin
@@ -164,8 +159,8 @@ class TransportEnvelope(Envelope):
             small[wanted] = large[wanted] = theta.log_determinants(slopes)
             work += int(wanted.sum()) * theta.determinant_work
         if (wanted := undecided()).any():
-            least[wanted] = most[wanted] = self.exact.bounds(points[:, wanted], radii[wanted])[0]
-            work += int(wanted.sum()) * self.exact.work
+            least[wanted] = most[wanted] = self.screen.exact.bounds(points[:, wanted], radii[wanted])[0]
+            work += int(wanted.sum()) * self.screen.exact.work
         low, high = base - most - large, base - least - small
         return np.where(thresholds < low, low, high), work
 

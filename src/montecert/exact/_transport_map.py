@@ -1,6 +1,7 @@
 """The map Theta = sum of weight_i T_i a_i, its inverse and its Jacobian, for many points at once."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -35,9 +36,7 @@ class TransportMap:
         self.single_rows, self.dimension = self.rows.astype(np.float32), self.rows.shape[1]
         self.leverages = np.concatenate([rows.leverage[:, 0] for rows in tilted])
         self.traces = self.leverages / widths[:, 0]
-        # Only the first stretch's products are kept, which for most tables is all of them.
         self.stretch = max(1, 2**23 // self.dimension**2)
-        self.first_pairs = self._pairs(0)
         low, high = np.sort(np.indices((self.dimension, self.dimension)), axis=0)
         self.layout = high * (high + 1) // 2 + low
         self.log_widths = float(self.leverages @ np.log(widths[:, 0]))
@@ -153,6 +152,11 @@ class TransportMap:
         """The lower triangle of a_i a_i', for one stretch of rows."""
         columns = np.ascontiguousarray(self.rows[start : start + self.stretch].T)
         return np.vstack([columns[: at + 1] * column for at, column in enumerate(columns)])
+
+    @cached_property
+    def first_pairs(self) -> Floats:
+        """Only the first stretch's products are kept, which for most tables is all of them."""
+        return self._pairs(0)
 
     def _jacobians(self, slopes: Reals) -> Floats:
         slopes = slopes[: len(self.rows)]

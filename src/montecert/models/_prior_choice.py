@@ -55,6 +55,9 @@ class PriorChoice:
             raise InputError("priors must map names to text, like {'sigma': 'half-normal(5)'}.")
         given = given or {}
         location, unit = _outcome_scale(outcome, design.offset, link)
+        if not design.has_intercept:
+            # The other terms must then carry the outcome's level too.
+            unit = math.hypot(unit, location)
         sizes = {"sigma": unit} if link == "identity" and outcome.errors is None else {}
         sizes |= {f"{one.name}_sigma": unit / (_root_mean_square(one.values) or 1.0) for one in design.groupings}
         self.defaults: list[str] = []
@@ -76,10 +79,7 @@ class PriorChoice:
                 self.coefficients[name] = parsed[keys[0]]
                 continue
             middle, width = 0.0, _WIDTH * unit / _deviation(column)
-            if not design.has_intercept:
-                # With no intercept the slopes must also carry the outcome's level.
-                width = _WIDTH * math.hypot(unit, location) / min(_deviation(column), _root_mean_square(column) or 1.0)
-            elif at == 0:
+            if design.has_intercept and at == 0:
                 middle, self.centred = _short(location, unit), len(design.coefficients) > 1
             self.coefficients[name] = CoefficientPrior("normal", (middle, _short(width, width)))
             self.defaults.append(name)
@@ -87,8 +87,7 @@ class PriorChoice:
             if name in given:
                 self.scales[name] = parse_scale_prior(given[name], name)
                 continue
-            # With no intercept, the noise or the group effects may have to carry that level too.
-            width = _WIDTH * size * (1.0 if design.has_intercept else math.hypot(1, location / unit))
+            width = _WIDTH * size
             self.scales[name] = ScalePrior("half-normal", (_short(width, width),))
             self.defaults.append(name)
 

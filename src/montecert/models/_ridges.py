@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -31,6 +32,11 @@ class Ridge:
 
     def __getitem__(self, rows: slice | Integers | Mask) -> "Ridge":
         return Ridge(self.shape, self.design[rows], self.offset[rows], self.weight[rows], self.tilt[rows])
+
+    @cached_property
+    def lengths(self) -> Floats:
+        """Each row's |a_i|, as a column."""
+        return np.asarray(np.sqrt(np.einsum("ij,ij->i", self.design, self.design)))[:, None]
 
     def pieces(self, size: int) -> Iterator["Ridge"]:
         """The rows, `size` at a time."""
@@ -102,6 +108,11 @@ class RidgeSum:
     def energy(self, points: Floats) -> Floats:
         """The sum of all rows at each column of `points`."""
         return sum((ridge.energy(points) for ridge in self.ridges), np.zeros(points.shape[1]))
+
+    @cached_property
+    def origin_energy(self) -> float:
+        """The sum of all rows at 0."""
+        return float(self.energy(np.zeros((self.dimension, 1)))[0])
 
     def energy_rounding(self) -> float:
         """An allowance for the rounding of `energy` near the origin. Too large a one refuses the model."""
