@@ -4,7 +4,7 @@ Tables and formulas are in `regression`, so that samplers load neither pandas no
 """
 
 from montecert.models._arithmetic import FUNCTIONS, compute
-from montecert.models._description import Description, Variable
+from montecert.models._description import Description
 from montecert.models._gaussian import GaussianModel, GroupTerm
 from montecert.models._priors import CoefficientPrior, ScaleLaw, ScalePrior, prior_ridges
 from montecert.models._ridges import Ridge, RidgeSum, gram
@@ -25,7 +25,6 @@ __all__ = [
     "ScalePrior",
     "Softplus",
     "Target",
-    "Variable",
     "compute",
     "gram",
     "prior_ridges",

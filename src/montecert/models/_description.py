@@ -1,24 +1,9 @@
 """What a result needs to know about its model: names, priors and provenance."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from montecert.rounding import Floats
-
-
-@dataclass(frozen=True)
-class Variable:
-    """A term, a scale or a set of group effects, which fills a point from `start` on."""
-
-    name: str
-    role: Literal["coefficient", "scale", "effects"]
-    start: int
-    labels: tuple[str, ...] | None = None
-
-    @property
-    def scalars(self) -> list[str]:
-        """The name of each number in it."""
-        return [self.name] if self.labels is None else [f"{self.name}[{label}]" for label in self.labels]
+from montecert.variables import Variable
 
 
 @dataclass(frozen=True)

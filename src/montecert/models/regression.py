@@ -13,7 +13,7 @@ import pandas as pd
 
 from montecert.errors import InputError, NoExactRouteError
 from montecert.models import GaussianModel, GroupTerm, RidgeSum, Target, prior_ridges
-from montecert.models._description import Description, Variable
+from montecert.models._description import Description
 from montecert.models._design import Design
 from montecert.models._formula import FormulaText
 from montecert.models._identification import Identification
@@ -23,6 +23,7 @@ from montecert.models._prior_choice import PriorChoice
 from montecert.models._table import Table
 from montecert.models._table_file import FileFormat, read_table
 from montecert.rounding import Floats
+from montecert.variables import Axis, Variable
 
 __all__ = ["Data", "FileFormat", "build_regression"]
 
@@ -52,10 +53,10 @@ def _variables(design: Design, choice: PriorChoice) -> tuple[Variable, ...]:
         labels = [member.label for member in members]
         if None in labels and len(labels) > 1:
             raise InputError(f"Two parameters would be named {term!r}. Rename the column that gives one of them.")
-        coefficients.append(Variable(term, "coefficient", start, None if labels == [None] else tuple(map(str, labels))))
+        coefficients.append(Variable(term, "coefficient", start, () if labels == [None] else (Axis(tuple(labels)),)))
         start += len(labels)
     for grouping in design.groupings:
-        effects.append(Variable(grouping.name, "effects", start, grouping.factor.levels))
+        effects.append(Variable(grouping.name, "effects", start, (Axis(grouping.factor.levels),)))
         start += len(grouping.factor.levels)
     scales = [Variable(name, "scale", start + at) for at, name in enumerate(choice.scales)]
     variables = (*coefficients, *scales, *effects)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from montecert.errors import InputError, suggestion
-from montecert.models import Variable
 from montecert.rounding import Floats
+from montecert.variables import Variable
 
 if TYPE_CHECKING:
     import xarray
@@ -31,7 +31,7 @@ class Draws(Mapping[str, Floats]):
         values.flags.writeable = False
         self.values_by_position, self.variables = values, variables
         self.positions = {name: one.start + at for one in variables for at, name in enumerate(one.scalars)}
-        self._vectors = {one.name: slice(one.start, one.start + len(one.labels)) for one in variables if one.labels}
+        self._vectors = {one.name: one.span for one in variables if one.axes}
         self._keys = [name for one in variables for name in ([one.name] if one.role == "effects" else one.scalars)]
 
     def __getitem__(self, name: str) -> Floats:
@@ -83,8 +83,8 @@ class Draws(Mapping[str, Floats]):
             while name in coordinates or name in arrays:
                 name += "_"
             dimensions = ["chain", "draw"]
-            if variable.labels:
+            if variable.axes:
                 dimensions.append(f"{name}__dim" if f"{name}_dim" in self else f"{name}_dim")
-                coordinates[dimensions[-1]] = np.array(variable.labels)
+                coordinates[dimensions[-1]] = np.array(variable.axes[0].labels)
             arrays[name] = (dimensions, self[variable.name].copy())
         return xarray.Dataset(arrays, coordinates)

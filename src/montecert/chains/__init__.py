@@ -1,0 +1,1 @@
+"""Many Markov chains at once, and their diagnostics."""
