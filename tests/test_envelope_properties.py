@@ -44,7 +44,7 @@ def regressions(draw, families):
         table["y"] = generator.binomial(table.n if family == "binomial" else 1, expit(mean))
     formula = ("p(y, n) ~ " if family == "binomial" else "y ~ ") + formula
     try:
-        return build_regression(formula, table, family=family, link=link, priors=priors)[0]
+        return build_regression(formula, table, family=family, link=link, priors=priors).target()
     except mc.InputError:
         reject()
 

@@ -127,7 +127,7 @@ def test_priors_go_by_name_then_term_then_star():
         "*": "cauchy(0, 3)",
         "1|g_sigma": "exponential(2)",
     }
-    assert build_regression("y ~ x + f + (1|g)", TABLE, priors=priors)[1].priors == {
+    assert build_regression("y ~ x + f + (1|g)", TABLE, priors=priors).description.priors == {
         "Intercept": "cauchy(0, 3)",
         "x": "cauchy(0, 3)",
         "f[b]": "normal(1, 2)",

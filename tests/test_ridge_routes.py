@@ -174,7 +174,7 @@ def test_transport_through_its_tensor_matches_quadrature():
 
 
 def test_the_tensor_is_the_same_map_and_leaves_far_points_to_the_tables():
-    target = build_regression("y ~ .", tall_table(6), family="bernoulli")[0]
+    target = build_regression("y ~ .", tall_table(6), family="bernoulli").target()
     envelope = TransportEnvelope(target, *target.laplace())
     shortcut, tables = envelope.maps
 

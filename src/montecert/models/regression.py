@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
@@ -25,9 +25,21 @@ from montecert.models._table_file import FileFormat, read_table
 from montecert.rounding import Floats
 from montecert.variables import Axis, Variable
 
-__all__ = ["Data", "FileFormat", "build_regression"]
+__all__ = ["Data", "FileFormat", "Regression", "build_regression"]
 
 Data = pd.DataFrame | Mapping[str, object] | str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Regression:
+    """A formula model whose input has been checked."""
+
+    description: Description
+    _target: Target
+
+    def target(self) -> Target:
+        """The posterior in the form that the exact routes need."""
+        return self._target
 
 
 def _load(data: Data, text: FormulaText, form: FileFormat) -> Table:
@@ -105,7 +117,7 @@ def build_regression(
     priors: Mapping[str, str] | None = None,
     drop_missing: bool = False,
     form: FileFormat | None = None,
-) -> tuple[Target, Description]:
+) -> Regression:
     """Check the input, and give the posterior with what is needed to report on it."""
     link = choose_link(family, link)
     text = FormulaText(formula)
@@ -145,7 +157,7 @@ def build_regression(
         peaks = sum(prior.log_peak for prior in choice.coefficients.values())
         target = replace(likelihood, ridges=likelihood.ridges + ridges, log_constant=likelihood.log_constant + peaks)
     digest = hashlib.sha256(table.positions.tobytes() + (outcome.values + 0.0).tobytes()).hexdigest()
-    return target, Description(
+    description = Description(
         formula=formula,
         family=family,
         link=link,
@@ -158,3 +170,4 @@ def build_regression(
         notes=tuple(notes),
         uncentring=uncentring,
     )
+    return Regression(description, target)

@@ -96,9 +96,10 @@ def fit(
     # The chunks use the cores; threads inside BLAS would fight them, and make rounding depend on the machine.
     with threadpool_limits(1, "blas"):
         form = FileFormat(separator, decimal, encoding)
-        target, description = build_regression(
+        regression = build_regression(
             formula, data, family=family, link=link, priors=priors, drop_missing=drop_missing, form=form
         )
+        target, description = regression.target(), regression.description
         if draws * target.dimension > _MOST_VALUES:
             raise InputError(
                 f"{draws:,} draws of {target.dimension:,} parameters pass the limit of {_MOST_VALUES:,} numbers."
