@@ -1,0 +1,1 @@
+"""MCMC beside nutpie, NumPyro and BlackJAX, on posteriors from posteriordb."""
