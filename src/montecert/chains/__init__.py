@@ -1,1 +1,6 @@
-"""Many Markov chains at once, and their diagnostics."""
+"""Markov chains and their diagnostics. Importing this package loads neither JAX nor SciPy."""
+
+from montecert.chains._diagnostics import Diagnostics, diagnose
+from montecert.chains._mixing import binary_units, indicator_sizes
+
+__all__ = ["Diagnostics", "binary_units", "diagnose", "indicator_sizes"]
