@@ -1,7 +1,10 @@
-"""`Posterior`: draws, their certificates and their report."""
+"""`Posterior`: draws, their certificates and their report.
+
+Importing this package loads only NumPy, because pandas, SciPy and xarray each take longer than a small run.
+"""
 
 from montecert.results._draws import Draws
 from montecert.results._posterior import Posterior, check_fraction
-from montecert.results._record import Run
+from montecert.results._record import ChainRun, Mode, Pointwise, Run
 
-__all__ = ["Draws", "Posterior", "Run", "check_fraction"]
+__all__ = ["ChainRun", "Draws", "Mode", "Pointwise", "Posterior", "Run", "check_fraction"]

@@ -8,14 +8,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from montecert.errors import InputError
-from montecert.models import FUNCTIONS, compute
 from montecert.results._draws import Draws
 from montecert.rounding import Mask
 
 Event = str | Callable[[Draws], ArrayLike]
 
 
-def _from_text(text: str, draws: Draws) -> ArrayLike:
+def _from_text(text: str, draws: Draws) -> ArrayLike | None:
+    # The package loads SciPy.
+    from montecert.models import FUNCTIONS, compute
+
     # Parameters' names hold brackets and bars, so they are hidden from Python's grammar, the longest first.
     names = sorted((name for name in draws.positions if name in text), key=len, reverse=True)
     known = "|".join(map(re.escape, names)) or "(?!)"
@@ -36,6 +38,8 @@ def _from_text(text: str, draws: Draws) -> ArrayLike:
     for node in ast.walk(tree):
         if isinstance(node, ast.Name) and re.fullmatch(r"parameter\d+", node.id):
             node.id = hidden[int(node.id.removeprefix("parameter"))]
+    if any(np.isnan(draws.scalar(name)).any() for name in hidden):
+        return None
     return np.asarray(compute(tree, draws.scalar, FUNCTIONS))
 
 
@@ -49,14 +53,15 @@ def _truths(result: ArrayLike, count: int) -> Mask:
     return truths.reshape(count)
 
 
-def occurrences(event: Event, draws: Draws) -> Mask:
-    """Whether the event holds in each draw."""
+def occurrences(event: Event, draws: Draws) -> Mask | None:
+    """Whether the event holds in each draw, or None if its text names a scalar that has NaN draws."""
     if isinstance(event, str):
-        return _truths(_from_text(event, draws), draws.count)
+        result = _from_text(event, draws)
+        return None if result is None else _truths(result, draws.count)
     if not callable(event):
         raise InputError(f"An event is text like 'age < 0', or a function of the draws, not {type(event).__name__}.")
     truths = _truths(event(draws), draws.count)
-    # The binomial interval needs independent outcomes, which a function that pools the draws does not give.
+    # The intervals allow for no dependence that a function adds by pooling the draws.
     for truth, single in zip(truths, draws.one_by_one(), strict=True):
         if _truths(event(single), 1)[0] != truth:
             raise InputError("The event must depend on each draw alone, but its value changes with the other draws.")

@@ -1,27 +1,30 @@
-"""The result of a fit."""
+"""The result of a run."""
 
 import math
-from dataclasses import replace
 from functools import cached_property
-from importlib import import_module
-from importlib.metadata import distributions
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
-from montecert.certificate import Certificate, Grade, Hypothesis, Status, grade_of
+from montecert.certificate import Certificate, Grade, grade_of
+from montecert.chains import binary_units
 from montecert.errors import InputError, printable
-from montecert.models import Description
-from montecert.results import _certify
+from montecert.results._certifier import Certifier, Share, quantile_label
+from montecert.results._comparison import check_comparable, log_ratio, ratio
 from montecert.results._draws import Draws
 from montecert.results._events import Event, occurrences
-from montecert.results._record import Run
+from montecert.results._record import ChainRun, Pointwise, Run
 from montecert.results._report import report
 from montecert.rounding import Floats
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from montecert.models import Description
+
 _LEVELS = (0.05, 0.5, 0.95)
+_DIAGNOSTICS = ("rhat", "nested_rhat", "ess", "ess_bulk", "ess_tail", "ess_squared", "mcse_mean", "stuck", "structural")
 
 
 def check_fraction(value: object, role: str) -> float:
@@ -31,22 +34,29 @@ def check_fraction(value: object, role: str) -> float:
     return float(value)
 
 
+def _for_json(numbers: dict[str, float]) -> dict[str, float | None]:
+    return {name: number if math.isfinite(number) else None for name, number in numbers.items()}
+
+
 class Posterior:
-    """Exact independent draws from a posterior, and certificates on their Monte Carlo error.
+    """Draws from a posterior, exact or from Markov chains, and certificates on their Monte Carlo error.
 
     A certificate says how well the draws pin down a number of the stated model. It is not a credible
     interval, and says nothing of how well the model fits. Those in `certificates` hold together. Each later
     query holds singly, if it was not tailored to the draws.
     """
 
-    # Exact draws leave nothing to diagnose, and use no gradient of the log density.
-    reliable = True
-    gradient_evaluations = 0
-
-    def __init__(self, draws: Draws, description: Description, run: Run) -> None:
-        self.draws, self._description, self._run = draws, description, run
+    def __init__(
+        self, draws: Draws, description: "Description | None", run: Run | ChainRun, pointwise: Pointwise | None = None
+    ) -> None:
+        """`description` is a formula's, and None for the user's own model."""
+        self.draws, self._description, self._run, self._pointwise = draws, description, run, pointwise
         self.method, self.seed, self.confidence = run.method, run.seed, run.confidence
-        self.rows, self.notes, self.priors = description.rows, description.notes, dict(description.priors)
+        self.reliable, self.gradient_evaluations = bool(run.reliable), int(run.gradient_evaluations)
+        self.modes, self.divergences = run.modes, run.divergences
+        self.rows = description.rows if description else None
+        self.priors = dict(description.priors) if description else {}
+        self.notes = (*(description.notes if description else ()), *run.notes)
 
     @property
     def grade(self) -> Grade:
@@ -55,119 +65,154 @@ class Posterior:
 
     @property
     def acceptance(self) -> float:
-        """The share of proposals that became draws."""
+        """The share of an exact run's proposals that became draws."""
+        if isinstance(self._run, ChainRun):
+            raise InputError("Only exact draws have an acceptance rate. For MCMC, see `diagnostics`.")
         return self.draws.count / self._run.proposals
+
+    def _chain_run(self, wanted: str) -> ChainRun:
+        if not isinstance(self._run, ChainRun):
+            raise InputError(f"Only MCMC has {wanted}, and these draws are exact and independent.")
+        return self._run
+
+    @property
+    def diagnostics(self) -> "pd.DataFrame":
+        """The chains' diagnostics, with a row for each scalar."""
+        found = self._chain_run("diagnostics").diagnostics
+        return self._frame({name: getattr(found, name)[self.draws.rows] for name in _DIAGNOSTICS})
+
+    @property
+    def timings(self) -> dict[str, float]:
+        """The seconds that the chains spent warming up and sampling."""
+        run = self._chain_run("timings")
+        return {"warm_up_seconds": run.warm_up_seconds, "sampling_seconds": run.sampling_seconds}
+
+    @property
+    def log_likelihood(self) -> Draws:
+        """The log likelihood of each observation in each draw, by the outcome's name."""
+        if not self._pointwise:
+            raise InputError("The pointwise log likelihood was not kept. Pass log_likelihood=True to fit or sample.")
+        return Draws(self._pointwise.values, self._pointwise.variables, self.draws.chains)
+
+    @cached_property
+    def _certifier(self) -> Certifier:
+        # Both load SciPy.
+        from montecert.results._chain_certifier import ChainCertifier
+        from montecert.results._exact_certifier import ExactCertifier
+
+        if isinstance(self._run, ChainRun):
+            return ChainCertifier(self.draws, self._run)
+        return ExactCertifier(self.draws, self._run, self._description.flat_priors if self._description else ())
 
     @cached_property
     def _ordered(self) -> Floats:
-        ordered = self.draws.values_by_position[list(self.draws.positions.values())]
+        ordered = self.draws.values_by_position[self.draws.rows]
         ordered.sort(axis=1)
         return ordered
 
     @cached_property
     def certificates(self) -> tuple[Certificate, ...]:
-        """Three quantiles of every parameter, each mean that can be certified, and the log evidence if it exists."""
-        run, names = self._run, list(self.draws.positions)
-        means = [name for name in names if _certify.has_mean(run, name)]
-        proper = not self._description.flat_priors
-        share = (1 - self.confidence) / (len(_LEVELS) * len(names) + len(means) + proper), self.confidence
-        columns = [_certify.quantiles(run, names, self._ordered, level, *share) for level in _LEVELS]
+        """Three quantiles of every scalar, each mean that can be certified, and the log evidence if it can be."""
+        certifier, names, rows = self._certifier, self.draws.names, self.draws.rows
+        means = [(name, row) for name, row in zip(names, rows, strict=True) if certifier.has_mean(name)]
+        evidence = not certifier.evidence_obstacle
+        share = (1 - self.confidence) / (len(_LEVELS) * len(names) + len(means) + evidence), self.confidence
+        columns = [certifier.quantiles(names, rows, self._ordered, level, share) for level in _LEVELS]
         return (
             *(certificate for row in zip(*columns, strict=True) for certificate in row),
-            *(_certify.mean(run, name, self.draws.scalar(name), *share) for name in means),
-            *([_certify.log_evidence(run, self.draws.count, *share)] if proper else []),
+            *(certifier.mean(name, row, share) for name, row in means),
+            *([certifier.log_evidence(share)] if evidence else []),
         )
 
-    def summary(self) -> pd.DataFrame:
-        """A row for each scalar parameter. `q50_error` bounds the Monte Carlo error of `q50`, and so on."""
-        ordered, count = self._ordered, self.draws.count
-        columns = {"mean": ordered.mean(axis=1), "sd": ordered.std(axis=1, ddof=1)}
-        errors = {}
-        for at, level in enumerate(_LEVELS):
-            below, part = divmod(level * (count - 1), 1)
-            values = ordered[:, int(below)] + part * (ordered[:, int(below) + 1] - ordered[:, int(below)])
-            listed = self.certificates[at : len(_LEVELS) * len(ordered) : len(_LEVELS)]
-            ends = np.array([(certificate.lower, certificate.upper) for certificate in listed])
-            label = _certify.quantile_label(level)
-            columns[label], errors[f"{label}_error"] = values, np.abs(ends - values[:, None]).max(axis=1)
-        index = pd.Index(list(self.draws.positions), name="parameter")
-        return pd.DataFrame(columns | {"ess": np.full(len(ordered), count)} | errors, index=index)
+    @cached_property
+    def _columns(self) -> dict[str, np.ndarray]:
+        ordered, errors = self._ordered, {}
+        with np.errstate(all="ignore"):
+            units = binary_units(np.abs(ordered[:, [0, -1]]).max(axis=1))
+            scaled = ordered / units[:, None]
+            columns = {"mean": units * scaled.mean(axis=1), "sd": units * scaled.std(axis=1, ddof=1)}
+            for at, level in enumerate(_LEVELS):
+                below, part = divmod(level * (self.draws.count - 1), 1)
+                values = ordered[:, int(below)] + part * (ordered[:, int(below) + 1] - ordered[:, int(below)])
+                # NaN sorts last, and leaves every quantile undefined.
+                values[np.isnan(ordered[:, -1])] = np.nan
+                listed = self.certificates[at : len(_LEVELS) * len(ordered) : len(_LEVELS)]
+                ends = np.array([(certificate.lower, certificate.upper) for certificate in listed])
+                label = quantile_label(level)
+                columns[label], errors[f"{label}_error"] = values, np.abs(ends - values[:, None]).max(axis=1)
+        diagnostics = self._certifier.diagnostic_columns()
+        return columns | {"ess": diagnostics["ess"]} | errors | diagnostics
 
-    def _alone(self, confidence: float | None) -> tuple[float, float]:
+    def _frame(self, columns: dict[str, np.ndarray]) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(columns, index=pd.Index(self.draws.names, name="parameter"), copy=True)
+
+    def summary(self) -> "pd.DataFrame":
+        """A row for each scalar. `q50_error` bounds the Monte Carlo error of `q50`, and so on."""
+        return self._frame(self._columns)
+
+    def _alone(self, confidence: float | None) -> Share:
         confidence = self.confidence if confidence is None else check_fraction(confidence, "confidence")
         return 1 - confidence, confidence
 
     def quantile(self, name: str, q: float, *, confidence: float | None = None) -> Certificate:
-        """Bounds on the posterior's quantile `q` of one parameter. Too few draws leave an end open."""
-        ordered = np.sort(self.draws.scalar(name))[None]
-        return _certify.quantiles(self._run, [name], ordered, check_fraction(q, "q"), *self._alone(confidence))[0]
+        """Bounds on the posterior's quantile `q` of one scalar. Too few draws leave an end open."""
+        rows, ordered = [self.draws.position(name)], np.sort(self.draws.scalar(name))[None]
+        return self._certifier.quantiles([name], rows, ordered, check_fraction(q, "q"), self._alone(confidence))[0]
 
     def probability(self, event: Event, *, confidence: float | None = None) -> Certificate:
         """Bounds on the posterior probability of a comparison such as "age < 0", or of a function of the draws."""
         label = event if isinstance(event, str) else getattr(event, "__name__", "event")
-        return _certify.probability(self._run, label, occurrences(event, self.draws), *self._alone(confidence))
+        return self._certifier.probability(label, occurrences(event, self.draws), self._alone(confidence))
 
     def mean(self, name: str, *, confidence: float | None = None) -> Certificate:
-        """Bounds on the posterior mean of one parameter. Refused where nothing bounds its tails."""
-        values = self.draws.scalar(name)
-        if not _certify.has_mean(self._run, name):
+        """Bounds on the posterior mean of one scalar. Exact draws give none where nothing bounds its tails."""
+        row = self.draws.position(name)
+        if not self._certifier.has_mean(name):
             raise InputError(
                 f"The mean of {name!r} cannot be certified: the posterior is not known to be log-concave, "
                 "and the envelope does not bound this parameter's tails. Use its quantiles."
             )
-        return _certify.mean(self._run, name, values, *self._alone(confidence))
+        return self._certifier.mean(name, row, self._alone(confidence))
 
     def log_evidence(self, *, confidence: float | None = None) -> Certificate:
-        """Bounds on the log marginal likelihood, under the priors as applied. Refused under a flat prior."""
-        if flat := self._description.flat_priors:
-            raise InputError(f"The evidence is undefined, because {flat[0]!r} has a flat prior. Give it a proper one.")
-        return _certify.log_evidence(self._run, self.draws.count, *self._alone(confidence))
+        """Bounds on the log marginal likelihood, under the priors as applied. Refused for MCMC and flat priors."""
+        return self._certifier.log_evidence(self._alone(confidence))
 
     def log_bayes_factor(self, other: "Posterior", *, confidence: float | None = None) -> Certificate:
         """Bounds on this model's log evidence less the other's. Both need the same rows and the user's own priors."""
         if not isinstance(other, Posterior):
             raise InputError(f"A Bayes factor compares two results of fit, not one and {type(other).__name__}.")
-        mine, theirs = self._description, other._description
-        if defaults := mine.default_priors + theirs.default_priors:
-            raise InputError(
-                f"A Bayes factor depends heavily on the priors, and {defaults[0]!r} has a default one. "
-                "Choose a proper prior for every parameter of both models."
-            )
-        if mine.outcome_digest != theirs.outcome_digest:
-            raise InputError(
-                "A Bayes factor needs the same outcome in the same rows, "
-                f"and these fits ({mine.rows:,} and {theirs.rows:,} rows) differ."
-            )
-        if (mine.family == "gaussian") != (theirs.family == "gaussian"):
-            raise InputError("A Bayes factor cannot compare a gaussian density with the probability of counts.")
         miss, confidence = self._alone(confidence)
         top, bottom = (one.log_evidence(confidence=1 - miss / 2) for one in (self, other))
-        shared = Hypothesis("both models explain the same rows, under priors that the user chose", Status.CHECKED)
-        hypotheses = tuple(dict.fromkeys((*top.hypotheses, *bottom.hypotheses, shared)))
-        theorem = "two intervals for the log evidence, joined by the union bound"
-        ends = top.lower - bottom.upper, top.upper - bottom.lower
-        return Certificate("log_bayes_factor", *ends, confidence, theorem, hypotheses)
+        if self._description and other._description:
+            check_comparable(self._description, other._description)
+        return log_ratio(top, bottom, confidence)
 
     def bayes_factor(self, other: "Posterior", *, confidence: float | None = None) -> Certificate:
         """The exponential of `log_bayes_factor`. Above 1, the data favour this model."""
-        logarithm = self.log_bayes_factor(other, confidence=confidence)
-        # Past float64's range, each end moves outward.
-        lower = math.exp(min(logarithm.lower, 700)) if logarithm.lower > -700 else 0.0
-        upper = math.exp(max(logarithm.upper, -700)) if logarithm.upper < 700 else math.inf
-        return replace(logarithm, quantity="bayes_factor", lower=lower, upper=upper)
+        return ratio(self.log_bayes_factor(other, confidence=confidence))
 
     def to_arviz(self) -> Any:
-        """The draws as the installed ArviZ takes them: `InferenceData` before version 1, else an `xarray.DataTree`."""
-        import xarray
+        """The result as the installed ArviZ takes it: `InferenceData` before version 1, else an `xarray.DataTree`."""
+        from montecert.results._arviz import to_arviz
 
-        attributes = {"inference_library": "montecert", "method": self.method, "grade": self.grade.value}
-        tree = xarray.DataTree.from_dict({"posterior": self.draws.to_dataset().assign_attrs(attributes)})
-        if any(installed.version.startswith("0.") for installed in distributions(name="arviz")):
-            return import_module("arviz").from_datatree(tree)
-        return tree
+        return to_arviz(self.draws, self._run, self._pointwise)
+
+    def _table(self) -> list[dict[str, float]]:
+        """The summary's rows, without the cost of loading pandas."""
+        rows = zip(*(column.tolist() for column in self._columns.values()), strict=True)
+        return [dict(zip(self._columns, row, strict=True)) for row in rows]
 
     def to_dict(self) -> dict[str, Any]:
-        """The result without its draws, ready for JSON."""
+        """The result without its draws, ready for JSON. None stands for a number that is not finite."""
+        chains = {
+            "chains": self.draws.chains,
+            "gradient_evaluations": self.gradient_evaluations,
+            "divergences": self.divergences,
+            "modes": [{"weight": float(mode.weight), "means": _for_json(mode.means)} for mode in self.modes],
+        }
         return {
             "grade": self.grade.value,
             "method": self.method,
@@ -177,13 +222,17 @@ class Posterior:
             "seed": self.seed,
             "notes": list(self.notes),
             "priors": self.priors,
-            "parameters": self.summary()[["mean", "sd", "q05", "q50", "q95", "ess"]].to_dict("index"),
+            **(chains if isinstance(self._run, ChainRun) else {}),
+            "parameters": {
+                name: _for_json({key: value for key, value in row.items() if not key.endswith("_error")})
+                for name, row in zip(self.draws.names, self._table(), strict=True)
+            },
             "certificates": [certificate.to_dict() for certificate in self.certificates],
         }
 
     def report(self, *, effects: bool = False) -> str:
-        """The table, the priors and the verdict, as text. Group effects are listed only on request."""
-        return report(self.summary(), self._description, self._run, effects=effects)
+        """The table, the priors and the verdict, as text. `effects` lists group effects and large arrays in full."""
+        return report(self._table(), self.draws, self._description, self._run, effects=effects)
 
     def __repr__(self) -> str:
         return "\n".join([self.report(), *(f"Note: {printable(note)}" for note in self.notes)])

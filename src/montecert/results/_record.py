@@ -1,14 +1,38 @@
-"""What the certificates of a run rest on, besides its draws."""
+"""What a run hands over, besides its draws."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
 
-from montecert.certificate import Hypothesis
-from montecert.exact import Spread
+from numpy.typing import ArrayLike
+
+from montecert.certificate import Hypothesis, Status
+from montecert.chains import Diagnostics
+from montecert.rounding import Floats, Mask
+from montecert.variables import Variable
+
+if TYPE_CHECKING:
+    from montecert.exact import Spread
+
+
+@dataclass(frozen=True)
+class Mode:
+    """One of several separated modes: its share of the posterior, and the mean of each parameter within it."""
+
+    weight: float
+    means: dict[str, float]
 
 
 @dataclass(frozen=True)
 class Run:
     """A finished run of rejection sampling."""
+
+    # Exact draws leave nothing to diagnose, and use no gradient of the log density.
+    reliable: ClassVar[bool] = True
+    notes: ClassVar[tuple[str, ...]] = ()
+    gradient_evaluations: ClassVar[int] = 0
+    divergences: ClassVar[int] = 0
+    modes: ClassVar[tuple[Mode, ...]] = ()
 
     method: str
     seed: int
@@ -22,4 +46,50 @@ class Run:
     pilot_acceptance: float
     log_concave: bool
     # Where the envelope puts each parameter, if it can say and the posterior is not log-concave.
-    spreads: dict[str, Spread]
+    spreads: dict[str, "Spread"]
+
+
+@dataclass(frozen=True, eq=False)
+class ChainRun:
+    """A finished run of Markov chains."""
+
+    method: ClassVar[str] = "mcmc"
+
+    seed: int
+    confidence: float
+    diagnostics: Diagnostics
+    reliable: bool
+    notes: tuple[str, ...]
+    gradient_evaluations: int
+    # These two are shaped (chains, draws).
+    divergent: Mask
+    log_density: Floats
+    # Empty unless there are several.
+    modes: tuple[Mode, ...]
+    warm_up_seconds: float
+    sampling_seconds: float
+
+    @property
+    def divergences(self) -> int:
+        """The number of draws whose trajectory diverged."""
+        return int(self.divergent.sum())
+
+    @property
+    def hypotheses(self) -> tuple[Hypothesis, ...]:
+        """What every certificate of the run rests on. Diagnostics can confirm none of it."""
+        converged = (
+            "the chains have converged and missed no mode, which passing diagnostics suggest but cannot show"
+            if self.reliable
+            else "the chains have converged, but the run is NOT RELIABLE, so this interval may be far off"
+        )
+        sizes = "the estimated effective sample size accounts for the autocorrelation"
+        return Hypothesis(converged, Status.APPROXIMATE), Hypothesis(sizes, Status.APPROXIMATE)
+
+
+@dataclass(frozen=True, eq=False)
+class Pointwise:
+    """The log likelihood of each observation, with a row for each term of `variables` and a column for each draw."""
+
+    values: Floats
+    variables: tuple[Variable, ...]
+    data: Mapping[str, ArrayLike]

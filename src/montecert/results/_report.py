@@ -3,18 +3,30 @@
 import math
 import textwrap
 from decimal import ROUND_CEILING, Decimal
-
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from montecert.certificate import grade_of
 from montecert.errors import printable
-from montecert.models import Description
-from montecert.results._record import Run
+from montecert.results._draws import Draws
+from montecert.results._record import ChainRun, Mode, Run
+
+if TYPE_CHECKING:
+    from montecert.models import Description
+
+Row = dict[str, float]
+
+# Of an array with more scalars than the first number, the table shows the second.
+_LARGE, _FEW = 20, 4
+_UNRELIABLE = "NOT RELIABLE: this run failed its checks, so do not trust its numbers. The notes say why."
 
 
-def _cells(row: dict[str, float]) -> list[str]:
+def _cells(row: Row) -> list[str]:
     """A row's numbers, all to the decimal place that its Monte Carlo error calls for."""
-    unit = min(row["q50_error"], row["sd"] / 10) or 1.0
+    if not (math.isfinite(row["mean"]) and math.isfinite(row["sd"])):
+        return [f"{row[name]:.4g}" if name else "" for name in ("mean", "sd", "q05", "", "q50", "", "q95", "")]
+    if math.isnan(row["ess"]):
+        return [f"{row['mean']:.10g}", "0", *[""] * 6]
+    unit = min((size for size in (row["q50_error"], row["sd"] / 10) if size > 0), default=1.0)
     place = math.floor(math.log10(unit)) - (unit / 10 ** math.floor(math.log10(unit)) < 3)
     # Very large or small parameters share one power of ten along the row.
     power = 0 if -7 <= place <= 4 else place + 2
@@ -34,46 +46,95 @@ def _cells(row: dict[str, float]) -> list[str]:
     return cells
 
 
-def _aligned(rows: list[list[str]]) -> list[str]:
-    """Names and errors to the left, values to the right."""
+def _aligned(rows: list[list[str]], errors: tuple[int, ...] = ()) -> list[str]:
+    """The first column and those of `errors` to the left, and values to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
         "".join(
-            f" {cell:<{width}}" if at in (4, 6, 8) else f"  {cell:>{width}}" if at else f"{cell:<{width}}"
+            f" {cell:<{width}}" if at in errors else f"  {cell:>{width}}" if at else f"{cell:<{width}}"
             for at, (cell, width) in enumerate(zip(row, widths, strict=True))
         ).rstrip()
         for row in rows
     ]
 
 
-def report(summary: pd.DataFrame, description: Description, run: Run, *, effects: bool) -> str:
-    """The heading, the table, the priors and the verdict."""
-    hidden = [one for one in description.variables if one.role == "effects" and not effects]
-    shown = summary.iloc[: len(summary) - sum(len(one.scalars) for one in hidden)]
-    table = [["", "mean", "sd", "5%", "", "50%", "", "95%", ""]]
-    for name, row in shown.iterrows():
-        table.append([printable(str(name)), *_cells({str(key): float(value) for key, value in row.items()})])
+def _table(rows: list[Row], draws: Draws, *, effects: bool) -> list[str]:
+    diagnosed = "r_hat" in rows[0]
+    table = [["", "mean", "sd", "5%", "", "50%", "", "95%", "", *(["ESS", "R-hat"] if diagnosed else [])]]
+    omissions, start = [], 0
+    for variable in draws.variables:
+        size = shown = math.prod(variable.shape)
+        if not effects and variable.role == "effects":
+            shown = 0
+            omissions.append(f"({size:,} effects of {printable(variable.name)} are not shown.)")
+        elif not effects and variable.role != "coefficient" and size > _LARGE:
+            shown = _FEW
+            omissions.append(f"({size - shown:,} more values of {printable(variable.name)} are not shown.)")
+        for at in range(start, start + shown):
+            row = rows[at]
+            table.append([printable(draws.names[at]), *_cells(row)])
+            if diagnosed:
+                table[-1] += ["-", "-"] if math.isnan(row["ess"]) else [f"{row['ess']:,.0f}", f"{row['r_hat']:.3f}"]
+        start += size
+    return [*_aligned(table, (4, 6, 8)), *omissions, ""]
+
+
+def _heading(description: "Description") -> list[str]:
+    facts = f"{description.family} family, {description.link} link, {description.rows:,} rows"
+    return [printable(" ".join(description.formula.split())), facts, ""]
+
+
+def _priors(description: "Description") -> list[str]:
     width = max(len(printable(name)) for name in description.priors)
-    legend = (
-        f"± bounds each quantile's Monte Carlo error. These bounds hold together with {100 * run.confidence:.10g}% "
-        "confidence. They are not credible intervals: more draws shrink them."
-    )
     lines = [
-        printable(" ".join(description.formula.split())),
-        f"{description.family} family, {description.link} link, {description.rows:,} rows",
-        "",
-        *_aligned(table),
-        *(f"({len(one.scalars):,} effects of {printable(one.name)} are not shown.)" for one in hidden),
-        "",
-        "Priors",
-        *(
-            f"  {printable(name):<{width}}  {prior}{' (default)' if name in description.default_priors else ''}"
-            for name, prior in description.priors.items()
-        ),
-        "",
-        *textwrap.wrap(legend, 88),
-        f"Method: {run.method}. Seed: {run.seed}.",
-        f"{summary['ess'].iloc[0]:,} exact independent draws. Computation {grade_of(run.hypotheses)}; "
-        "model fit not checked.",
+        f"  {printable(name):<{width}}  {prior}{' (default)' if name in description.default_priors else ''}"
+        for name, prior in description.priors.items()
+    ]
+    return ["Priors", *lines, ""]
+
+
+def _modes(modes: tuple[Mode, ...], deviations: dict[str, float]) -> list[str]:
+    """Each mode's weight, and its means for the parameters that best tell the modes apart."""
+
+    def separation(name: str) -> float:
+        means, deviation = [mode.means[name] for mode in modes], deviations.get(name, math.inf)
+        return (max(means) - min(means)) / deviation if deviation > 0 else 0.0
+
+    names = sorted(modes[0].means, key=separation, reverse=True)[:_FEW]
+    table = [["  weight", *map(printable, names)]]
+    table += [[f"  {100 * mode.weight:.3g}%", *(f"{mode.means[name]:.4g}" for name in names)] for mode in modes]
+    return [f"{len(modes)} separated modes, and the means within each", *_aligned(table), ""]
+
+
+def _verdict(rows: list[Row], draws: Draws, run: Run | ChainRun) -> list[str]:
+    exact = isinstance(run, Run)
+    legend = (
+        f"± {'bounds' if exact else 'estimates a bound on'} each quantile's Monte Carlo error. These bounds hold "
+        f"together with {'' if exact else 'about '}{100 * run.confidence:.10g}% confidence. "
+        "They are not credible intervals: more draws shrink them."
+    )
+    lines = [*textwrap.wrap(legend, 88), f"Method: {run.method}. Seed: {run.seed}."]
+    grade = f"Computation {grade_of(run.hypotheses)}; model fit not checked."
+    if exact:
+        return [*lines, f"{draws.count:,} exact independent draws. {grade}"]
+    facts = f"{draws.count:,} draws in {draws.chains} chains, {run.divergences:,} divergent."
+    if measured := [row for row in rows if not math.isnan(row["ess"])]:
+        ess, rhat = min(row["ess"] for row in measured), max(row["r_hat"] for row in measured)
+        facts += f" Least ESS {ess:,.0f}, largest R-hat {rhat:.3f}."
+    return [*lines, facts, f"Diagnostics passed. {grade}" if run.reliable else _UNRELIABLE]
+
+
+def report(
+    rows: list[Row], draws: Draws, description: "Description | None", run: Run | ChainRun, *, effects: bool
+) -> str:
+    """The heading, the table of the summary's `rows`, the modes, the priors and the verdict."""
+    deviations = {name: row["sd"] for name, row in zip(draws.names, rows, strict=True)}
+    lines = [
+        *([] if run.reliable else [_UNRELIABLE, ""]),
+        *(_heading(description) if description else []),
+        *_table(rows, draws, effects=effects),
+        *(_modes(run.modes, deviations) if run.modes else []),
+        *(_priors(description) if description else []),
+        *_verdict(rows, draws, run),
     ]
     return "\n".join(lines)

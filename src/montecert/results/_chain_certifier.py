@@ -1,0 +1,97 @@
+"""Certificates from Markov chains: the intervals of independent draws, at an estimated effective sample size."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import stdtrit
+
+from montecert.certificate import Certificate, Hypothesis, Status
+from montecert.chains import indicator_sizes
+from montecert.confidence import proportion_interval, quantile_ranks
+from montecert.errors import InputError
+from montecert.results._certifier import Certifier, Share, order_statistics
+from montecert.results._draws import Draws
+from montecert.results._record import ChainRun
+from montecert.rounding import Floats, Integers, Mask
+
+# An event with fewer effective occurrences than this says little about its own autocorrelation.
+_FEW = 10
+# An autocorrelation time rests on about one degree of freedom for this many effective draws.
+_DRAWS_PER_FREEDOM = 6
+# The numbers handled at once, which bounds the memory used.
+_BLOCK = 2**18
+
+
+class ChainCertifier(Certifier):
+    """Asymptotic intervals. A scalar with a NaN or infinite draw gets one that is open at both ends."""
+
+    quantile_theorem = "order statistics, with binomial ranks at the quantile's effective sample size"
+    probability_theorem = "the Clopper-Pearson interval, at the event's effective sample size"
+
+    def __init__(self, draws: Draws, run: ChainRun) -> None:
+        super().__init__(draws, run.hypotheses)
+        self._diagnostics = run.diagnostics
+        ess = run.diagnostics.ess
+        self._least_ess = float(ess[ess > 0].min()) if (ess > 0).any() else 1.0
+
+    def _sizes(self, truths: Mask) -> Integers:
+        """How many independent draws each row of truths is worth."""
+        count = self._draws.count
+        sizes = np.minimum(indicator_sizes(truths.reshape(len(truths), self._draws.chains, -1)), count)
+        hits = truths.sum(axis=1)
+        rare = np.minimum(hits, count - hits) * sizes < _FEW * count
+        return np.where(rare, np.minimum(sizes, self._least_ess), sizes).clip(min=1).astype(np.intp)
+
+    def _quantile_ends(self, rows: Sequence[int], ordered: Floats, level: float, miss: float) -> Floats:
+        count, values = self._draws.count, self._draws.values_by_position
+        estimates, step = ordered[:, int(level * (count - 1)), None], max(1, _BLOCK // count)
+        blocks = (slice(start, start + step) for start in range(0, len(rows), step))
+        sizes = np.concatenate([self._sizes(values[rows[block]] <= estimates[block]) for block in blocks])
+        # Rounding the sizes down to seven bits leaves few distinct ranks to search for.
+        sizes -= sizes % (1 << np.maximum(np.frexp(sizes)[1] - 7, 0))
+        ranks = {}
+        for size in set(sizes.tolist()):
+            low, high = quantile_ranks(size, level, miss)
+            ranks[size] = low * (count + 1) // (size + 1), -(-high * (count + 1) // (size + 1))
+        ends = order_statistics(ordered, np.array([ranks[size] for size in sizes.tolist()]))
+        structural = self._diagnostics.structural[rows]
+        ends[structural] = ordered[:, [0, -1]][structural]
+        ends[~self._diagnostics.finite[rows]] = -np.inf, np.inf
+        return ends
+
+    def _probability_ends(self, truths: Mask, miss: float) -> tuple[float, float]:
+        size = int(self._sizes(truths[None])[0])
+        hits = int(truths.sum()) * size / len(truths)
+        return proportion_interval(math.floor(hits), size, miss)[0], proportion_interval(math.ceil(hits), size, miss)[1]
+
+    def has_mean(self, name: str) -> bool:
+        return True
+
+    def mean(self, name: str, row: int, share: Share) -> Certificate:
+        values, diagnostics = self._draws.values_by_position[row], self._diagnostics
+        lower, upper = -math.inf, math.inf
+        if diagnostics.structural[row]:
+            lower, upper = values.min(), values.max()
+        elif diagnostics.finite[row]:
+            freedom = max(1.0, diagnostics.ess_mean[row] / _DRAWS_PER_FREEDOM)
+            radius = -float(stdtrit(freedom, share[0] / 2)) * float(diagnostics.mcse_mean[row])
+            # Dividing first keeps the sum in range.
+            centre = float((values / len(values)).sum())
+            lower, upper = centre - radius, centre + radius
+        hypotheses = (*self._hypotheses, Hypothesis("the posterior variance is finite", Status.APPROXIMATE))
+        theorem = "the Markov chain central limit theorem"
+        return Certificate(f"mean[{name}]", lower, upper, share[1], theorem, hypotheses)
+
+    @property
+    def evidence_obstacle(self) -> str:
+        return "The evidence needs exact draws: MCMC never learns the posterior's normalising constant."
+
+    def log_evidence(self, share: Share) -> Certificate:
+        raise InputError(self.evidence_obstacle)
+
+    def diagnostic_columns(self) -> dict[str, np.ndarray]:
+        found = self._diagnostics
+        columns = {"ess": found.ess, "ess_bulk": found.ess_bulk, "ess_tail": found.ess_tail}
+        columns |= {"r_hat": found.rhat, "mcse": found.mcse_mean}
+        return {name: column[self._draws.rows] for name, column in columns.items()}
