@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from montecert.chains._mixing import SUPERCHAINS, Mixing, binary_units, halves
+from montecert.chains._mixing import SUPERCHAINS, Mixing, binary_units, halves, row_products
 from montecert.chains._ranks import normal_scores
 from montecert.errors import InputError
 from montecert.rounding import UNIT, Floats, Integers, Mask
@@ -147,7 +147,7 @@ def _measure(values: Floats, units: Floats) -> dict[str, Floats | Integers]:
         "ess_tail": np.minimum(lower, upper),
         "ess_squared": squared,
         "ess_mean": mean,
-        "mcse_mean": units * np.sqrt(np.vecdot(deviations, deviations) / last / mean),
+        "mcse_mean": units * np.sqrt(row_products(deviations, deviations) / last / mean),
     }
 
 

@@ -13,6 +13,7 @@ from montecert.rounding import Floats, Mask
 SUPERCHAINS = 4
 # Most series need only the first few lags. Past the last of these counts, a Fourier transform is cheaper.
 _DIRECT_LAGS = (6, 16, 40)
+_LONGEST_SERIAL_DOT = 10_000
 
 
 def binary_units(sizes: Floats) -> Floats:
@@ -30,10 +31,17 @@ def halves(values: Floats) -> Floats:
     return block.reshape(series, length, 2 * chains)
 
 
+def row_products(first: Floats, second: Floats) -> Floats:
+    """The dot product of each pair of rows."""
+    # BLAS is quicker on short rows. On long ones it starts threads, which stall a thousandfold on a busy machine.
+    short = first.shape[1] <= _LONGEST_SERIAL_DOT
+    return np.asarray(np.vecdot(first, second) if short else np.einsum("ij,ij->i", first, second))
+
+
 def _products(centred: Floats, lags: range) -> Floats:
     flat, width = centred.reshape(len(centred), -1), centred.shape[2]
     size = flat.shape[1]
-    return np.stack([np.vecdot(flat[:, : size - lag * width], flat[:, lag * width :]) for lag in lags], axis=1)
+    return np.stack([row_products(flat[:, : size - lag * width], flat[:, lag * width :]) for lag in lags], axis=1)
 
 
 def _all_products(centred: Floats) -> Floats:
@@ -62,7 +70,7 @@ class Mixing:
     def __init__(self, block: Floats) -> None:
         _, self._length, width = block.shape
         self._count = self._length * width
-        self._means = np.ones(self._length) @ block / self._length
+        self._means = np.einsum("ijk->ik", block) / self._length
         block -= self._means[:, None]
         self._centred = block
         self._within = _products(block, range(1))[:, 0] / (self._count - width)
