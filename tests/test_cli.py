@@ -4,7 +4,10 @@ import signal
 import subprocess
 import sys
 
+import jax
+import numpy as np
 import pytest
+from chain_posterior import chain_posterior
 
 import montecert as mc
 from montecert.cli import main
@@ -54,7 +57,10 @@ def test_json_is_the_python_result(run, election):
     ("options", "formula", "cause"),
     [
         ([], "vote ~ aeg", "Did you mean 'age'"),
-        ([], "vote ~ (1|party)", "No exact route"),
+        (["--method", "exact"], "vote ~ (1|party)", "No exact route"),
+        (["--evidence"], "vote ~ (1|party)", "No exact route"),
+        (["--evidence", "--method", "mcmc"], FORMULA, "needs exact draws"),
+        (["+", "news"], FORMULA, "in quotes"),
         (["--prior", "age"], FORMULA, "NAME=PRIOR"),
         (["--prior", "age=flat", "--prior", "age=flat"], FORMULA, "two priors"),
         (["--draws", "many"], FORMULA, "many"),
@@ -83,12 +89,56 @@ def test_an_ascii_terminal_gets_a_readable_table(run, monkeypatch):
     assert b" +/-0.0" in output.buffer.getvalue()
 
 
-def test_help_loads_nothing_heavy():
-    code = "import sys; from montecert.cli import main; main(['fit', '--help']); sys.exit('numpy' in sys.modules)"
-    assert (
-        "--drop-missing"
-        in subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
-    )
+@pytest.mark.parametrize(("command", "word"), [("fit", "negative-binomial"), ("sample", "from_numpyro")])
+def test_help_loads_nothing_heavy(command, word):
+    code = f"import sys, montecert.cli; montecert.cli.main(['{command}', '--help']); sys.exit('numpy' in sys.modules)"
+    text = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
+    assert word in text
+    assert "How many chains" in text
+
+
+@pytest.fixture
+def sample(capsys, tmp_path):
+    def command(source, *options):
+        path = tmp_path / "model.py"
+        if source is not None:
+            path.write_text(source)
+        before = list(sys.path), jax.config.jax_enable_x64
+        status = main(["sample", str(path), *options])
+        assert (sys.path, jax.config.jax_enable_x64) == before
+        return status, *capsys.readouterr()
+
+    return command
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        (None, "No such file"),
+        ("x = 1\ndef model(:\n", "model.py, line 2: SyntaxError"),
+        ("def load():\n    return 1 / 0\nload()\n", "model.py, line 2: ZeroDivisionError"),
+        ("import json\njson.loads('{')\n", "model.py, line 2: JSONDecodeError"),
+        ("import sys\nsys.exit(0)\n", "model.py, line 2: SystemExit"),
+        ("if __name__ == '__main__':\n    model = 1\n", "does not define `model`"),
+        ("\0\1", "binary"),
+    ],
+)
+def test_a_bad_file_gives_one_line_and_status_two(sample, source, cause):
+    status, out, err = sample(source)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert cause in err
+
+
+def test_an_unreliable_result_is_printed_with_status_three(run, sample, monkeypatch):
+    values = np.random.default_rng(1).normal(size=(1, 4, 200))
+    values[0, 0] = 5
+    for verb in ("fit", "sample"):
+        monkeypatch.setitem(vars(mc), verb, lambda *arguments, **options: chain_posterior(values))
+    status, out, err = run("--probability", "x[0] > 0")
+    assert (status, out.count("NOT RELIABLE")) == (3, 3)
+    assert "Note: A chain is stuck for x[0]" in err
+    status, out, _ = sample("model = None", "--json")
+    assert (status, json.loads(out)["reliable"]) == (3, False)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")

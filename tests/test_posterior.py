@@ -3,6 +3,7 @@
 import pickle
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pytest
 from scipy import stats
 
 import montecert as mc
+from montecert.results._comparison import check_comparable
 
 FORMULA = "vote ~ age + party"
 
@@ -132,6 +134,14 @@ def test_bayes_factor_needs_chosen_priors_and_the_same_rows(election, posterior)
     for other in ("vote ~ news", "party[left] ~ age"):
         with pytest.raises(mc.InputError, match="same rows"):
             fitted(other, table).bayes_factor(fitted("vote ~ age", table))
+
+
+@pytest.mark.parametrize("family", ["gaussian", "student-t", "gamma", "beta"])
+def test_a_density_is_not_compared_with_counts(posterior, family):
+    counts = replace(posterior._description, default_priors=())
+    check_comparable(replace(counts, family=family), replace(counts, family="gaussian"))
+    with pytest.raises(mc.InputError, match=f"{family} density"):
+        check_comparable(counts, replace(counts, family=family))
 
 
 @pytest.fixture

@@ -1,11 +1,10 @@
 """`montecert fit`."""
 
-from json import dumps
 from pathlib import Path
 
 import montecert
-from montecert.cli._output import show, tell
-from montecert.errors import InputError, printable
+from montecert.cli._options import DEFAULTS, Options
+from montecert.errors import InputError
 
 
 def _priors(assignments: list[str]) -> dict[str, str]:
@@ -29,66 +28,43 @@ def fit(
     family: str = "gaussian",
     link: str | None = None,
     prior: list[str] | None = None,
-    draws: int = 4000,
     method: str = "auto",
-    confidence: float = 0.95,
-    seed: int | None = None,
-    probability: list[str] | None = None,
+    options: Options = DEFAULTS,
     evidence: bool = False,
-    effects: bool = False,
-    json: bool = False,
     drop_missing: bool = False,
-    budget: float = 20.0,
     separator: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
-) -> None:
-    """Make exact posterior draws for a regression, and certify their Monte Carlo error.
+) -> int:
+    """Draw from a regression's posterior, exactly where that is affordable, and certify the Monte Carlo error.
 
     Args:
         data: A CSV or TSV file.
         formula: The model, such as "y ~ x + (1|group)".
-        family: gaussian, bernoulli, binomial or poisson.
-        link: logit (the default) or probit, for bernoulli and binomial.
+        family: gaussian, bernoulli, binomial, poisson, negative-binomial, student-t, gamma, beta, categorical, ordinal.
+        link: Another link than the family's usual one, such as probit.
         prior: NAME=PRIOR, such as "sigma=half-normal(5)". The name * covers the other coefficients. Repeatable.
-        draws: How many draws to make.
-        method: auto or exact for the cheapest route, or transport, ellipsoid or variance-boxes.
-        confidence: The chance that all the table's certificates hold.
-        seed: Fixes the draws. Without one, a fresh seed is made and printed.
-        probability: Also certify the probability of an event, such as "age < 0". Repeatable.
-        evidence: Also print the log evidence.
-        effects: List each group's effect in the table.
-        json: Print JSON instead of a table.
+        method: auto (exact if affordable, else mcmc), exact, mcmc, or a route: transport, ellipsoid, variance-boxes.
+        evidence: Also print the log evidence, which needs exact draws.
         drop_missing: Drop and count the rows that lack a used value.
-        budget: The most predicted work to accept, in seconds of one core.
         separator: The field separator, if it is not comma, semicolon, tab or bar.
         decimal: The decimal mark, if the numbers leave it open.
         encoding: The encoding, if it is not UTF-8, UTF-16 or Windows-1252.
     """
+    if evidence and method == "mcmc":
+        raise InputError("--evidence needs exact draws, so it cannot be used with --method mcmc.")
     posterior = montecert.fit(
         formula,
         data,
         family=family,
         link=link,
         priors=_priors(prior or []),
-        draws=draws,
-        method=method,
-        confidence=confidence,
-        seed=seed,
+        # Only exact draws give the evidence, so a run of MCMC would be wasted.
+        method="exact" if evidence and method == "auto" else method,
         drop_missing=drop_missing,
-        budget=budget,
         separator=separator,
         decimal=decimal,
         encoding=encoding,
-        progress=tell,
+        **options.keywords,
     )
-    queries = [posterior.probability(event) for event in probability or []]
-    queries += [posterior.log_evidence()] if evidence else []
-    for note in posterior.notes:
-        tell(f"Note: {note}")
-    if json:
-        # Queries hold singly, so they stay apart from the certificates that hold together.
-        extra = {"queries": [query.to_dict() for query in queries]} if queries else {}
-        show(dumps(posterior.to_dict() | extra, allow_nan=False))
-    else:
-        show("\n".join([posterior.report(effects=effects), *(printable(query.headline) for query in queries)]))
+    return options.present(posterior, evidence=evidence)

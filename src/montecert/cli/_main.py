@@ -8,11 +8,12 @@ from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
 from montecert.cli._fit import fit
 from montecert.cli._output import tell
+from montecert.cli._sample import sample
 from montecert.errors import EnvelopeError, InputError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command. The status is 0 when done, 1 on an internal fault, 2 on bad input and 130 on Ctrl-C."""
+    """Run a command and give its status: 0 done, 1 internal fault, 2 bad input, 3 not reliable, 130 Ctrl-C."""
     app = App(
         name="montecert",
         help="Monte Carlo with certificates.",
@@ -20,12 +21,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         default_parameter=Parameter(negative=()),
     )
     app.command(fit)
+    app.command(sample)
+    status = 0
     try:
         command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
-        command(*bound.args, **bound.kwargs)
+        status = command(*bound.args, **bound.kwargs) or 0
         sys.stdout.flush()
     except (InputError, CycloptsError, EnvelopeError) as error:
-        hint = " Put the formula in quotes." if isinstance(error, UnusedCliTokensError) else ""
+        unquoted = isinstance(error, UnusedCliTokensError) and "fit" in (error.command_chain or ())
+        hint = " Put the formula in quotes." if unquoted else ""
         tell(f"Error: {' '.join(str(error).splitlines())}{hint}")
         return 1 if isinstance(error, EnvelopeError) else 2
     except KeyboardInterrupt:
@@ -34,4 +38,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # The reader has gone, as `head` does; without this, Python complains again on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return 0
+    return status

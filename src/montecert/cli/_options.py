@@ -1,0 +1,66 @@
+"""The options that every command which makes draws has, and how its result is printed."""
+
+from dataclasses import dataclass
+from json import dumps
+from typing import TYPE_CHECKING, Any
+
+from cyclopts import Parameter
+
+from montecert.cli._output import show, tell
+from montecert.errors import printable
+
+if TYPE_CHECKING:
+    from montecert.results import Posterior
+
+_NOT_RELIABLE = 3
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How to run, and what to print.
+
+    Args:
+        draws: How many draws to make, over all chains. MCMC makes more if its diagnostics need them.
+        chains: How many chains MCMC runs, a multiple of 4.
+        confidence: The chance that all the table's certificates hold.
+        seed: Fixes the draws. Without one, a fresh seed is made and printed.
+        budget: The most predicted work to accept, in seconds of one core.
+        probability: Also certify the probability of an event, such as "age < 0". Repeatable.
+        effects: List every group effect, and every value of a large array, in the table.
+        json: Print JSON instead of a table.
+    """
+
+    draws: int = 4000
+    chains: int | None = None
+    confidence: float = 0.95
+    seed: int | None = None
+    budget: float = 20.0
+    probability: list[str] | None = None
+    effects: bool = False
+    json: bool = False
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """The arguments that `montecert.fit` and `montecert.sample` share."""
+        given = {name: getattr(self, name) for name in ("draws", "chains", "confidence", "seed", "budget")}
+        return {name: value for name, value in given.items() if value is not None} | {"progress": tell}
+
+    def present(self, posterior: "Posterior", *, evidence: bool = False) -> int:
+        """Print the result and the answers to its queries, and give the exit status."""
+        queries = [posterior.probability(event) for event in self.probability or []]
+        queries += [posterior.log_evidence()] if evidence else []
+        for note in posterior.notes:
+            tell(f"Note: {note}")
+        if self.json:
+            # Queries hold singly, so they stay apart from the certificates that hold together.
+            extra = {"queries": [query.to_dict() for query in queries]} if queries else {}
+            show(dumps(posterior.to_dict() | extra, allow_nan=False))
+        else:
+            warning = "" if posterior.reliable else ", but the run is NOT RELIABLE"
+            answers = [printable(query.headline) + warning for query in queries]
+            show("\n".join([posterior.report(effects=self.effects), *answers]))
+        return 0 if posterior.reliable else _NOT_RELIABLE
+
+
+DEFAULTS = Options()
