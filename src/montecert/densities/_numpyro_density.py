@@ -1,0 +1,175 @@
+"""From a NumPyro model's trace to a `Density`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.core import Tracer
+from numpy.typing import ArrayLike
+from numpyro import distributions
+from numpyro.distributions import constraints
+
+from montecert.densities._density import Density
+from montecert.densities._numpyro_laws import excused, parameter_conditions, prior_of, unchecked, unwrapped
+from montecert.densities._numpyro_runs import Message, Runner, at_step, explained, free_shape, is_latent, prepare
+from montecert.densities._sites import Site, Sites, assemble
+from montecert.densities._sites_checks import (
+    check_counted_once,
+    check_finite,
+    check_observations,
+    check_round_trip,
+    read_init,
+)
+from montecert.densities._sites_program import Keep, Output, Program, Shape
+from montecert.errors import InputError
+from montecert.rounding import Floats
+from montecert.variables import Axis, numbered
+
+
+@dataclass(frozen=True)
+class _Observation:
+    name: str
+    law: str
+    value: Output
+    counted: Output
+    in_support: Output
+
+
+def numpyro_density(
+    model: Callable[..., object], args: tuple[Any, ...], kwargs: Mapping[str, Any], init: Mapping[str, ArrayLike] | None
+) -> Density:
+    """Trace the model once for its shapes, and once for everything else."""
+    runner, shapes = prepare(model, args, kwargs)
+    observations: list[_Observation] = []
+    program = Program(partial(_describe, runner, list(shapes), observations), list(shapes.values()))
+    _check_data(program, observations)
+    given = read_init(init, {site.name: site.value.shape for site in program.description.latents})
+    return assemble(program, _start(runner, given) if given else np.zeros(sum(program.sizes)))
+
+
+def _describe(
+    runner: Runner, names: Sequence[str], observations: list[_Observation], arrays: Sequence[Array], keep: Keep
+) -> Sites:
+    free = dict(zip(names, arrays, strict=True))
+    with explained("The NumPyro model"):
+        trace = runner.run(lambda site, _: at_step(site, free[site["name"]]))
+    sites = Sites()
+    for name, site in trace.items():
+        with explained(f"The site {name!r}"):
+            if site["type"] == "deterministic":
+                _add_deterministic(sites, site, keep)
+            elif is_latent(site):
+                # `obs_mask` makes a latent copy of every row, and masks the copies that nothing reads. Unmasked, they
+                # integrate to one; masked, they would make the posterior improper.
+                spare = name.endswith("_unobserved") and name.removesuffix("unobserved") + "observed" in trace
+                _add_latent(sites, site, unchecked(site["fn"], masked=not spare), keep)
+            else:
+                observations += _add_observed(sites, site, keep)
+    return sites
+
+
+def _add_deterministic(sites: Sites, site: Message, keep: Keep) -> None:
+    value = site["value"]
+    if isinstance(value, list | tuple) and len({jnp.shape(leaf) for leaf in jax.tree.leaves(value)}) == 1:
+        value = jnp.asarray(value)
+    if (value if isinstance(value, Array) else np.asarray(value)).dtype.kind in "biuf":
+        sites.deterministics.append(_site(site, keep(value), 0))
+    else:
+        sites.notes.append(f"The deterministic site {site['name']!r} is left out: it is not an array of real numbers.")
+
+
+def _add_latent(sites: Sites, site: Message, law: Any, keep: Keep) -> None:
+    base, counted = unwrapped(law)
+    if counted is None and (prior := prior_of(base, keep)):
+        sites.priors[len(sites.latents)] = prior
+    sites.latents.append(_site(site, keep(site["value"]), law.event_dim))
+    log_jacobian = site["args"][1]
+    total = jnp.sum(_log_probability(sites, site, law, site["value"], keep))
+    sites.terms[site["name"]] = keep(total + (jnp.sum(log_jacobian) if log_jacobian.ndim else log_jacobian))
+
+
+def _add_observed(sites: Sites, site: Message, keep: Keep) -> list[_Observation]:
+    name, law, value = site["name"], unchecked(site["fn"]), site["value"]
+    base, counted = unwrapped(law)
+    if not isinstance(value, Tracer):
+        value = np.ma.filled(value.astype(float), np.nan) if np.ma.is_masked(value) else np.array(value)  # type: ignore[no-untyped-call]
+        if value.dtype.kind not in "biuf":
+            raise InputError(f"The observations of {name!r} must be numbers, not {value.dtype} values.")
+    is_factor = isinstance(base, distributions.Unit | distributions.Delta)
+    if not is_factor:
+        weights = jnp.shape(site["scale"]) + (1,) * law.event_dim if site["scale"] is not None else ()
+        check_counted_once(name, value.shape, np.broadcast_shapes(value.shape, law.shape(), weights))
+    pointwise = _log_probability(sites, site, law, value, keep)
+    sites.terms[name] = keep(jnp.sum(pointwise))
+    if is_factor:
+        return []
+    sites.likelihoods.append(_site(site, keep(pointwise), 0))
+    in_support = True
+    if base.support is not None and not constraints.is_dependent(base.support):
+        with np.errstate(invalid="ignore"):
+            in_support = excused(base.support(value), base, counted)
+    counted = True if counted is None else counted
+    return [_Observation(name, type(base).__name__, keep(value), keep(counted), keep(in_support))]
+
+
+def _log_probability(sites: Sites, site: Message, law: Any, value: Any, keep: Keep) -> Any:
+    """The site's weighted log probabilities. The conditions for them to be valid join `sites`."""
+    for valid in parameter_conditions(*unwrapped(law)):
+        if isinstance(valid, Tracer):
+            sites.conditions.append((site["name"], keep(valid)))
+        elif not np.all(valid):
+            raise InputError(f"The distribution of {site['name']!r} has an invalid parameter.")
+    with np.errstate(all="ignore"):
+        log_probability = law.log_prob(value)
+    return log_probability if site["scale"] is None else site["scale"] * log_probability
+
+
+def _site(site: Message, value: Output, event_axes: int) -> Site:
+    axes = list(numbered(value.shape))
+    for frame in site.get("cond_indep_stack", ()):
+        place = len(axes) - event_axes + frame.dim
+        if place >= 0 and value.shape[place] == frame.size:
+            axes[place] = Axis(axes[place].labels, frame.name)
+    return Site(site["name"], value, tuple(axes))
+
+
+def _check_data(program: Program[Sites], observations: Sequence[_Observation]) -> None:
+    """Check now what no latent variable can change, and leave the rest to the log density."""
+    sites = program.description
+    outputs = [output for one in observations for output in (one.value, one.counted, one.in_support)]
+    fixed = [output for output in outputs if not program.reads(output)]
+    known = dict(zip(fixed, program.evaluate(fixed), strict=True))
+    for one in observations:
+        if one.in_support not in known:
+            sites.conditions.append((one.name, one.in_support))
+        if one.value not in known:
+            continue
+        data = sites.data[one.name] = known[one.value]
+        check_finite(one.name, data, known.get(one.counted, False))
+        check_observations(one.name, data, known.get(one.in_support, True), f"outside the support of {one.law}")
+
+
+def _start(runner: Runner, given: Mapping[str, Floats]) -> Floats:
+    def choose(site: Message, transform: Any) -> Any:
+        shape: Shape = free_shape(site, transform)
+        if site["name"] not in given:
+            return jnp.zeros(shape)
+        value = jnp.reshape(at_step(site, given[site["name"]]), transform.forward_shape(shape))
+        # Some inverses clip a value on the boundary to a finite coordinate.
+        return jnp.where(jnp.all(site["fn"].support(value)), transform.inv(value), np.nan)
+
+    def describe(_: Sequence[Array], keep: Keep) -> dict[str, tuple[Output, Output]]:
+        trace = runner.run(choose)
+        return {name: (keep(site["args"][0]), keep(site["value"])) for name, site in trace.items() if is_latent(site)}
+
+    program = Program(describe, [])
+    arrays = program.evaluate([output for pair in program.description.values() for output in pair])
+    for name, free, restored in zip(program.description, arrays[::2], arrays[1::2], strict=True):
+        if name in given:
+            check_round_trip(name, given[name], free, restored)
+    return np.concatenate([free.ravel() for free in arrays[::2]], dtype=np.float64)

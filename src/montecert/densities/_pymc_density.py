@@ -1,0 +1,180 @@
+"""From a PyMC model's graphs to a `Density`."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import pytensor.tensor as pt
+from jax import Array
+from numpy.typing import ArrayLike, NDArray
+from pymc.initial_point import make_initial_point_expression
+from pytensor.scalar import Cast
+
+from montecert.densities._density import Density
+from montecert.densities._pymc_graphs import Evaluation
+from montecert.densities._pymc_priors import prior_graphs
+from montecert.densities._pymc_rewrites import FOR_JAX, FOR_NUMPY, interpreting, rewritten, scalar_operation
+from montecert.densities._sites import Site, Sites, assemble
+from montecert.densities._sites_checks import (
+    check_counted_once,
+    check_finite,
+    check_observations,
+    check_round_trip,
+    discrete_latent,
+    no_latents,
+    read_init,
+)
+from montecert.densities._sites_layers import Prior
+from montecert.densities._sites_program import Keep, Output, Program
+from montecert.errors import InputError
+from montecert.rounding import Floats
+from montecert.variables import Axis, numbered
+
+# The graphs of a model, by their part ("term", "value", "data", "location" or "scale") and the site's name.
+Graphs = dict[tuple[str, str], Any]
+
+
+def pymc_density(model: Any, init: Mapping[str, ArrayLike] | None) -> Density:
+    """Rewrite all of the model's graphs together, and trace them once."""
+    _check_latents(model)
+    with interpreting():
+        starts = _starts(model, init)
+        # With every length known, the rewrites leave no arithmetic on shapes for JAX.
+        inputs = [pt.tensor(dtype="float64", shape=start.shape) for start in starts]
+        replacements = {old: _like(old, new) for old, new in zip(model.value_vars, inputs, strict=True)}
+        graphs, kinds = _graphs(model)
+        graphs = dict(zip(graphs, rewritten(list(graphs.values()), replacements, FOR_JAX), strict=True))
+        program = Program(partial(_describe, model, graphs, kinds, inputs), [start.shape for start in starts])
+    return assemble(program, np.concatenate([start.ravel() for start in starts], dtype=np.float64))
+
+
+def _check_latents(model: Any) -> None:
+    if not model.free_RVs:
+        raise no_latents()
+    for variable, value in zip(model.free_RVs, model.value_vars, strict=True):
+        if np.dtype(value.dtype).kind != "f":
+            raise discrete_latent(variable.name)
+        if "float32" in (variable.dtype, value.dtype):
+            raise InputError(
+                f"{variable.name!r} is float32, so PyMC has already rounded the model's data and constants. Build the "
+                'model with pytensor.config.floatX = "float64".'
+            )
+
+
+def _starts(model: Any, init: Mapping[str, ArrayLike] | None) -> list[NDArray[Any]]:
+    """The unconstrained starting value of each free variable."""
+    starts, constrained = _initial_point(model, {})
+    given = read_init(init, {name: value.shape for name, value in constrained.items()})
+    if given:
+        starts, constrained = _initial_point(model, given)
+        for name in filter(given.__contains__, starts):
+            check_round_trip(name, given[name], starts[name], constrained[name])
+    return list(starts.values())
+
+
+def _initial_point(model: Any, given: Mapping[str, Floats]) -> tuple[dict[str, NDArray[Any]], dict[str, NDArray[Any]]]:
+    """PyMC's initial point, unconstrained and constrained."""
+    chosen = {variable: given[variable.name] for variable in model.free_RVs if variable.name in given}
+    expression = partial(
+        make_initial_point_expression,
+        free_rvs=model.free_RVs,
+        rvs_to_transforms=model.rvs_to_transforms,
+        initval_strategies=model.rvs_to_initial_values | chosen,
+    )
+    graphs = [_plain(graph) for transformed in (True, False) for graph in expression(return_transformed=transformed)]
+    names = [variable.name for variable in model.free_RVs]
+    evaluate = Evaluation({}, random=True)
+    arrays = [np.asarray(evaluate(*pair)) for pair in zip(rewritten(graphs, {}, FOR_NUMPY), names * 2, strict=True)]
+    return dict(zip(names, arrays, strict=False)), dict(zip(names, arrays[len(names) :], strict=True))
+
+
+def _graphs(model: Any) -> tuple[Graphs, dict[str, Any]]:
+    """The graphs, as functions of the value variables, and the kind of each prior that they describe."""
+    random: Graphs = {("value", variable.name): variable for variable in model.free_RVs + model.deterministics}
+    kinds = {}
+    for variable in model.free_RVs:
+        if prior := prior_graphs(model, variable):
+            kinds[variable.name], random["location", variable.name], random["scale", variable.name] = prior
+    graphs = dict(zip(random, model.replace_rvs_by_values(list(random.values())), strict=True))
+    for variable in model.observed_RVs:
+        data = model.rvs_to_values[variable]
+        _check_declared_shapes(variable, data)
+        # Look behind the cast that would truncate fractional counts.
+        graphs["data", variable.name] = data.owner.inputs[0] if isinstance(scalar_operation(data), Cast) else data
+    sites = model.free_RVs + model.observed_RVs + model.potentials
+    try:
+        terms = model.logp(sites, sum=False)
+    except (NotImplementedError, RuntimeError, ValueError) as error:
+        raise InputError(f"PyMC cannot derive the model's log density: {error}") from error
+    graphs |= {("term", site.name): term for site, term in zip(sites, terms, strict=True)}
+    return {key: _plain(graph) for key, graph in graphs.items()}, kinds
+
+
+def _check_declared_shapes(variable: Any, data: Any) -> None:
+    """Where the shapes are known in advance, PyMC fails on such a broadcast without saying which site it is."""
+    law = variable.owner.op
+    if not getattr(law, "ndims_params", None) or None in data.type.shape:
+        return
+    observed = data.type.shape[: data.ndim - law.ndim_supp]
+    pairs = zip(law.dist_params(variable.owner), law.ndims_params, strict=True)
+    batches = [[length or 1 for length in one.type.shape[: one.ndim - core]] for one, core in pairs]
+    try:
+        counted = np.broadcast_shapes(observed, *batches)
+    except ValueError as error:
+        raise InputError(f"The observations and parameters of {variable.name!r} differ in shape: {error}") from error
+    check_counted_once(variable.name, observed, counted)
+
+
+def _describe(
+    model: Any, graphs: Graphs, kinds: Mapping[str, Any], inputs: Sequence[Any], arrays: Sequence[Array], keep: Keep
+) -> Sites:
+    evaluate = Evaluation(dict(zip(inputs, arrays, strict=True)))
+    found = {(part, name): evaluate(graph, name) for (part, name), graph in graphs.items()}
+    sites = Sites()
+    for place, variable in enumerate(model.free_RVs):
+        name = variable.name
+        sites.latents.append(_site(model, name, keep(found["value", name])))
+        if name in kinds:
+            sites.priors[place] = Prior(kinds[name], keep(found["location", name]), keep(found["scale", name]))
+    sites.deterministics = [_site(model, one.name, keep(found["value", one.name])) for one in model.deterministics]
+    sites.terms = {name: keep(jnp.sum(term)) for (part, name), term in found.items() if part == "term"}
+    for variable in model.observed_RVs:
+        name, pointwise = variable.name, keep(found["term", variable.name])
+        sites.likelihoods.append(_site(model, name, pointwise))
+        if (data := keep(found["data", name]).constant) is None:
+            continue
+        sites.data[name] = data.copy()
+        check_counted_once(name, data.shape[: len(pointwise.shape)], pointwise.shape)
+        check_finite(name, data)
+        if np.dtype(variable.dtype).kind != "f":
+            check_observations(name, data, data % 1 == 0, "not a whole number")
+        problem = "outside the support of its distribution"
+        check_observations(name, data, ~evaluate.impossible(graphs["term", name]), problem)
+    return sites
+
+
+def _site(model: Any, name: str, value: Output) -> Site:
+    axes = list(numbered(value.shape))
+    for place, dim in enumerate(model.named_vars_to_dims.get(name, ())[: len(axes)]):
+        labels = model.coords.get(dim)
+        if labels is None:
+            axes[place] = Axis(axes[place].labels, dim)
+        elif len(labels) == value.shape[place]:
+            plain = (label.item() if isinstance(label, np.str_ | np.number) else label for label in labels)
+            axes[place] = Axis(tuple(plain), dim)
+    return Site(name, value, tuple(axes))
+
+
+def _plain(graph: Any) -> Any:
+    """An ordinary tensor, for one from `pymc.dims`."""
+    return graph.values if hasattr(graph.type, "dims") else graph
+
+
+def _like(old: Any, new: Any) -> Any:
+    if not hasattr(old.type, "dims"):
+        return new
+    from pytensor.xtensor import as_xtensor
+
+    return as_xtensor(new, dims=old.type.dims)

@@ -1,0 +1,48 @@
+"""The PyMC priors that can make a layer."""
+
+from typing import Any, Literal
+
+import pytensor.tensor as pt
+from pytensor.graph import ancestors
+
+Kind = Literal["shifted", "stretched", "correlated"]
+
+# By the names of a distribution and its transform: the kind of prior, and where its location and scale lie among its
+# parameters.
+_FORMS: dict[tuple[str, str | None], tuple[Kind, int | None, int]] = {
+    **{(name, None): ("shifted", -2, -1) for name in ("normal", "t", "cauchy", "laplace", "logistic")},
+    ("lognormal", "log"): ("shifted", -2, -1),
+    ("ZeroSumNormal", "zerosum"): ("shifted", None, 0),
+    **{
+        (name, "log"): ("stretched", None, -1)
+        for name in ("halfnormal", "halfcauchy", "halfstudentt", "exponential", "gamma")
+    },
+    **{(name, None): ("correlated", -2, -1) for name in ("multivariate_normal", "multivariate_studentt")},
+}
+
+
+def prior_graphs(model: Any, variable: Any) -> tuple[Kind, Any, Any] | None:
+    """The kind, location and scale of a free variable's prior, if its form is known and its scale is random."""
+    node, transform = variable.owner, model.rvs_to_transforms.get(variable)
+    # A variable from `pymc.dims` wraps the ordinary distribution.
+    law = getattr(node.op, "core_op", node.op)
+    transform_name = None if transform is None else getattr(transform, "name", "")
+    form = _FORMS.get((getattr(law, "name", ""), transform_name))
+    if form is None:
+        return None
+    kind, location_place, scale_place = form
+    if law is node.op:
+        parameters = law.dist_params(node)
+    elif kind != "correlated" and scale_place < 0:
+        parameters = [_aligned(parameter, variable.dims) for parameter in node.inputs[location_place or scale_place :]]
+    else:
+        return None
+    scale = parameters[scale_place]
+    if set(model.free_RVs).isdisjoint(ancestors([scale])):
+        return None
+    location = pt.zeros(()) if location_place is None else parameters[location_place]
+    return kind, location, pt.linalg.cholesky(scale) if kind == "correlated" else scale
+
+
+def _aligned(parameter: Any, dims: tuple[str, ...]) -> Any:
+    return parameter.values.dimshuffle([parameter.dims.index(dim) if dim in parameter.dims else "x" for dim in dims])

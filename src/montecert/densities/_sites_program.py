@@ -1,0 +1,87 @@
+"""One trace of a model, from which each function of the position replays only what it needs."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any, Generic, TypeVar
+
+import jax
+import numpy as np
+from jax import Array
+from jax.core import Tracer, eval_jaxpr
+from jax.interpreters.partial_eval import dce_jaxpr_consts
+from numpy.typing import NDArray
+
+from montecert.rounding import Floats
+
+Shape = tuple[int, ...]
+Description = TypeVar("Description")
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    """An array that the model computes: the trace's result at `place`, or else a `constant`."""
+
+    shape: Shape
+    place: int | None = None
+    constant: Any = None
+
+
+Keep = Callable[[Any], Output]
+
+
+class Program(Generic[Description]):
+    """Traces `describe`, which takes an unconstrained array for each latent site, and a `keep` for its results."""
+
+    def __init__(self, describe: Callable[[Sequence[Array], Keep], Description], shapes: Sequence[Shape]) -> None:
+        kept: list[Tracer] = []
+
+        def keep(array: Any) -> Output:
+            if not isinstance(array, Tracer):
+                return Output(np.shape(array), constant=np.asarray(array))
+            kept.append(array)
+            return Output(array.shape, len(kept) - 1)
+
+        def run(*arrays: Array) -> list[Tracer]:
+            self.description = describe(arrays, keep)
+            return kept
+
+        self.shapes = tuple(shapes)
+        self.sizes = tuple(math.prod(shape) for shape in shapes)
+        self._traced = jax.make_jaxpr(run)(*(jax.ShapeDtypeStruct(shape, np.float64) for shape in shapes))
+
+    def reads(self, *outputs: Output) -> set[int]:
+        """The numbers of the latent sites that the outputs depend on."""
+        places = _places(outputs)
+        return set(compress(range(len(self.shapes)), self._pruned(places)[2])) if places else set()
+
+    def replay(self, outputs: Sequence[Output], position: Array | None) -> list[Any]:
+        """The outputs at a position, which those that read no latent site can do without."""
+        places = _places(outputs)
+        results = {}
+        if places:
+            jaxpr, used_constants, used_sites = self._pruned(places)
+            arrays = []
+            if position is not None and any(used_sites):
+                pieces = zip(jax.lax.split(position, self.sizes), self.shapes, strict=True)
+                arrays = [jax.lax.reshape(piece, shape) for piece, shape in compress(pieces, used_sites)]
+            constants = list(compress(self._traced.consts, used_constants))
+            results = dict(zip(places, eval_jaxpr(jaxpr, constants, *arrays), strict=True))
+        return [one.constant if one.place is None else results[one.place] for one in outputs]
+
+    def evaluate(self, outputs: Sequence[Output], position: Floats | None = None) -> list[NDArray[Any]]:
+        """The outputs as NumPy arrays, at the cost of one compilation unless all are constants."""
+        if not _places(outputs):
+            return [one.constant for one in outputs]
+        lowered = jax.jit(lambda point: self.replay(outputs, point)).lower(position)
+        return [np.asarray(one) for one in lowered.compile({"xla_backend_optimization_level": 0})(position)]
+
+    def _pruned(self, places: Sequence[int]) -> tuple[Any, list[bool], list[bool]]:
+        wanted = set(places)
+        jaxpr = self._traced.jaxpr
+        return dce_jaxpr_consts(jaxpr, [place in wanted for place in range(len(jaxpr.outvars))])
+
+
+def _places(outputs: Sequence[Output]) -> list[int]:
+    return sorted({one.place for one in outputs if one.place is not None})
