@@ -2,11 +2,11 @@
 
 import contextlib
 import logging
-import re
 import statistics
 import time
 
 import numpy as np
+from bambi_model import build_model
 
 import montecert as mc
 
@@ -31,25 +31,6 @@ def our_rate(case):
         rates.append(draws / (time.perf_counter() - marks[0]))
         draws = int(np.clip(rates[0] * _SECONDS, 4000, 2 * 10**7 // len(posterior.draws.positions)))
     return statistics.median(rates[1:]), posterior
-
-
-def _peer_model(case, priors, noncentered):
-    import bambi
-
-    def prior(name):
-        numbers = [float(number) for number in re.search(r"\((.*)\)", priors[name])[1].split(",")]
-        if len(numbers) == 1:
-            return bambi.Prior("HalfNormal", sigma=numbers[0])
-        return bambi.Prior("Normal", mu=numbers[0], sigma=numbers[1])
-
-    given = {name: prior(name) for name in priors if "|" not in name}
-    for name in priors.keys() - given.keys():
-        given[name.removesuffix("_sigma")] = bambi.Prior("Normal", mu=0, sigma=prior(name))
-    model = bambi.Model(
-        case.formula, case.frame, family=case.family, link=case.link, priors=given, noncentered=noncentered
-    )
-    model.build()
-    return model.backend.model
 
 
 def _run_peer(compiled, adaptation):
@@ -95,7 +76,7 @@ def peer_rate(case, posterior):
     names = [name for name in posterior.draws if name != "Intercept"]
     results = []
     for noncentered in (True, False) if "|" in case.formula else (True,):
-        model = _peer_model(case, posterior.priors, noncentered)
+        model = build_model(case.formula, case.frame, case.family, posterior.priors, noncentered, case.link)
         compiled = nutpie.compile_pymc_model(model, var_names=names)
         for adaptation in ("diag", "low_rank"):
             rate, trace = _run_peer(compiled, adaptation)

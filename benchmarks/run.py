@@ -1,25 +1,28 @@
-"""Time montecert beside Bambi with nutpie, and print Markdown tables."""
+"""Time montecert beside Bambi, nutpie, NumPyro and BlackJAX, and print Markdown tables."""
 
 import argparse
 from importlib.metadata import version
 from pathlib import Path
 
 from cases import other_cases, posteriordb_cases, untuned_cases
+from chains import command as chains
 from rates import compare_rates
 from tall import measure_growth
 from whole_process import compare_processes
 
-PARTS = ("process", "rates", "others", "untuned", "tall")
+EXACT_PARTS = ("process", "rates", "others", "untuned", "tall")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", type=Path, help="a folder with wells, kidiq, diamonds and radon as CSV")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--tables", type=Path, help="a folder with posteriordb's data sets as CSV")
+    parser.add_argument("--parts", nargs="+", choices=(*EXACT_PARTS, "mcmc", "mcmc-tables"), default=EXACT_PARTS)
+    chains.add_options(parser)
     options = parser.parse_args()
-    if {"process", "rates"} & set(options.parts) and options.tables is None:
-        parser.error("process and rates need --tables")
-    print(", ".join(f"{name} {version(name)}" for name in ("montecert", "numpy", "bambi", "pymc", "nutpie")))
+    if {"process", "rates", "mcmc"} & set(options.parts) and options.tables is None:
+        parser.error("process, rates and mcmc need --tables")
+    packages = ("montecert", "numpy", "bambi", "pymc", "nutpie", "jax", "numpyro", "blackjax")
+    print(", ".join(f"{name} {version(name)}" for name in packages))
     for part in options.parts:
         print(f"\n{part}\n")
         if part == "process":
@@ -31,6 +34,10 @@ def main():
             compare_rates(other_cases().values(), 2)
         elif part == "untuned":
             compare_rates(untuned_cases().values(), 2)
+        elif part == "mcmc":
+            chains.compare_samplers(options)
+        elif part == "mcmc-tables":
+            chains.print_tables(options.raw)
         else:
             measure_growth()
 

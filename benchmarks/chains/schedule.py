@@ -1,0 +1,134 @@
+"""Which processes to run for one model, and with what settings."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+from montecert.models.regression import build_regression
+
+from .formulas import FORMULAS
+from .job import FEWEST_DRAWS, OURS, TIMED_SECONDS, Job
+from .measure import measure, rate
+
+_SHARED = ("kidiq", "wells", "eight_schools", "radon", "irt")
+POSTERIORS = {
+    "function": (
+        *("kidiq", "diamonds", "kilpisjarvi", "eight_schools", "eight_schools_centred", "ar5", "garch"),
+        *("gp_poisson", "mixture", "hmm", "lynx_hare", "wells", "radon", "irt", "ovarian"),
+    ),
+    "numpyro": _SHARED,
+    "pymc": _SHARED,
+    "formula": tuple(FORMULAS),
+}
+SAMPLERS = ("nutpie", "nutpie-low-rank", "numpyro", "blackjax", "chees", OURS)
+TARGETS = (1000, 10_000)
+
+# The peers' acceptance targets, where 0.8 leaves them diverging.
+_ACCEPTANCES = {"eight_schools": 0.9, "eight_schools_centred": 0.95, "gp_poisson": 0.95, "ovarian": 0.95}
+_LIMIT = 40.0
+# These take longer to warm up, and may still sample fastest.
+_LONGER_LIMITS = {("radon", "nutpie-low-rank"): 150.0, **{("ovarian", sampler): 60.0 for sampler in SAMPLERS}}
+# What one call from nutpie into JAX costs, however cheap the gradient.
+_CALL_SECONDS = 20e-6
+_MOST_VALUES = 5 * 10**7
+
+
+def formula_priors(posterior: str, folder: Path) -> dict[str, str]:
+    formula, family = FORMULAS[posterior]
+    return build_regression(formula, folder / f"{posterior}.csv", family=family).description.priors
+
+
+def _cached_files() -> int:
+    import pytensor
+
+    return sum(1 for _ in Path(pytensor.config.base_compiledir).rglob("*.nbi"))
+
+
+def _measure_warm(job):
+    """A run that had to fill PyTensor's disk cache is repeated."""
+    before = _cached_files()
+    row = measure(job)
+    return row if _cached_files() == before else measure(job)
+
+
+def _gradient_seconds(row):
+    """The cost of a gradient on one core."""
+    return math.inf if "failure" in row else 2 * row["sampling_seconds"] / row["gradients"]
+
+
+class Schedule:
+    """Runs the chosen samplers. `patience` multiplies every time limit."""
+
+    def __init__(self, folder: Path, samplers: tuple[str, ...], patience: float) -> None:
+        self._folder, self._samplers, self._patience = folder.resolve(), samplers, patience
+        self._numba_rows: dict[tuple, dict] = {}
+
+    def rows(self, interface: str, posterior: str, seed: int) -> Iterator[dict]:
+        job = Job(interface, posterior, OURS, seed, str(self._folder), _LIMIT)
+        if interface == "formula":
+            job = job._replace(priors=formula_priors(posterior, self._folder))
+        else:
+            job = job._replace(acceptance=_ACCEPTANCES.get(posterior, job.acceptance))
+        rows = []
+        for row in self._peers(job):
+            rows.append(row)
+            yield row
+        if interface == "formula" and "|" in FORMULAS[posterior][0]:
+            yield from self._noncentred(job, rows)
+        if OURS in self._samplers:
+            yield from self._ours(self._assign(job, OURS))
+
+    def _assign(self, job, sampler):
+        limit = _LONGER_LIMITS.get((job.posterior, sampler.removesuffix("-jax")), _LIMIT)
+        return job._replace(sampler=sampler, limit=limit * self._patience)
+
+    def _peers(self, job):
+        metrics = [sampler for sampler in self._samplers if sampler.startswith("nutpie")]
+        yield from self._nutpie(job, metrics)
+        for sampler in self._samplers:
+            if sampler not in (OURS, *metrics):
+                yield _measure_warm(self._assign(job, sampler))
+
+    def _numba(self, job):
+        """nutpie is quickest on a PyMC model, so that stands in for the function too."""
+        source = job._replace(interface="pymc") if job.interface == "function" else job
+        key = (source.interface, job.posterior, job.sampler, job.seed)
+        if key not in self._numba_rows:
+            self._numba_rows[key] = _measure_warm(source)
+        return self._numba_rows[key] | {"interface": job.interface}
+
+    def _nutpie(self, job, metrics):
+        """Each metric under numba, and under JAX too for as long as JAX's gradients may be cheaper."""
+        numba_seconds, jax_seconds = math.inf, _CALL_SECONDS
+        for sampler in metrics:
+            if job.interface != "numpyro":
+                yield (row := self._numba(self._assign(job, sampler)))
+                numba_seconds = min(numba_seconds, _gradient_seconds(row))
+            if jax_seconds <= numba_seconds:
+                yield (row := _measure_warm(self._assign(job, f"{sampler}-jax")))
+                jax_seconds = _gradient_seconds(row)
+
+    def _noncentred(self, job, rows):
+        """Bambi's other form of the group effects, for the two quickest peers that start in the usual time."""
+        finished = [row for row in rows if row.get("startup_seconds", math.inf) < _LIMIT]
+        for row in sorted(finished, key=rate)[-2:]:
+            yield _measure_warm(job._replace(sampler=row["sampler"], limit=_LIMIT * self._patience, noncentered=True))
+
+    def _ours(self, job):
+        """A run that reaches each target, and then one that is long enough to time."""
+        row = _measure_warm(job._replace(draws=TARGETS[0]))
+        for target in TARGETS:
+            for _ in range(3):
+                if "failure" in row or row["ess"] >= target:
+                    break
+                yield row | {"purpose": "too short"}
+                # A margin spares most repeats, and the cap keeps a run that hardly mixes in memory.
+                growth = min(1.1 * target / max(row["ess"], 1), 100)
+                row = measure(job._replace(draws=math.ceil(growth * row["timed_draws"])))
+            yield row | {"purpose": target}
+        if "failure" not in row and row["sampling_seconds"] < TIMED_SECONDS / 2:
+            draws = min(
+                row["timed_draws"] * TIMED_SECONDS / row["sampling_seconds"], _MOST_VALUES / len(row["moments"])
+            )
+            row = measure(job._replace(draws=max(int(draws), row["timed_draws"], FEWEST_DRAWS)))
+        yield row | {"purpose": "rate"}
