@@ -86,6 +86,7 @@ def test_the_message_names_the_cause(formula, options, parts):
     [
         ("y ~ dist + (1|word)", BERNOULLI, "only in the gaussian family"),
         ("y ~ (dist|word)", {}, "correlation"),
+        ("dist ~ half", {"family": "gamma"}, "the gamma family has none"),
         ("y ~ (dist||word) + (1|coded)", {}, "4 unknown scales"),
         ("y ~ coded", {}, "fit the outcome exactly"),
         ("y ~ dist", {"method": "transport"}, "does not apply"),
@@ -94,7 +95,7 @@ def test_the_message_names_the_cause(formula, options, parts):
 )
 def test_a_model_with_no_exact_route_is_refused_with_the_cause(formula, options, cause):
     with pytest.raises(mc.NoExactRouteError, match=cause):
-        mc.fit(formula, TABLE, **options)
+        mc.fit(formula, TABLE, **{"method": "exact"} | options)
 
 
 def test_dropping_missing_rows_counts_them_and_leaves_the_table_alone():

@@ -6,8 +6,9 @@ Tables and formulas are in `regression`, so that samplers load neither pandas no
 from montecert.models._arithmetic import FUNCTIONS, compute
 from montecert.models._description import Description
 from montecert.models._gaussian import GaussianModel, GroupTerm
-from montecert.models._priors import CoefficientPrior, ScaleLaw, ScalePrior, prior_ridges
+from montecert.models._priors import CoefficientPrior, ScalePrior, prior_ridges
 from montecert.models._ridges import Ridge, RidgeSum, gram
+from montecert.models._scale_laws import ScaleLaw
 from montecert.models._shapes import SOFTNESS, Softplus
 
 Target = RidgeSum | GaussianModel

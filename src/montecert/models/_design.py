@@ -16,7 +16,8 @@ from montecert.models._table import Factor, Table
 from montecert.models._terms import MOST_COEFFICIENTS
 from montecert.rounding import Floats
 
-_MOST_CELLS = 500_000_000
+MOST_CELLS = 500_000_000
+_MOST_CORRELATED = 30
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,24 @@ class Coefficient:
 class Grouping:
     """One column whose coefficient varies between the levels of a factor."""
 
-    name: str
+    slope: str
+    group: str
     factor: Factor
     values: Floats
+
+    @property
+    def name(self) -> str:
+        """The name of its effects."""
+        return f"{self.slope}|{self.group}"
+
+
+@dataclass(frozen=True)
+class Block:
+    """The positions of groupings whose effects are correlated, or of one that stands alone."""
+
+    members: tuple[int, ...]
+    # The name of their correlations.
+    correlation: str
 
 
 class Design:
@@ -46,17 +62,40 @@ class Design:
         self._rows = len(table)
         self._table, self._values = table, dict[tuple[Leaf, bool], Columns | Factor]()
         self.notes: list[str] = []
-        self.coefficients, self.matrix = self._expand(formula.terms)
+        self.coefficients, self.matrix, _ = self._expand(formula.terms)
         self.has_intercept = () in formula.terms
         self.offset = sum((_offset(leaf, table) for leaf in formula.offsets), np.zeros(len(table)))
         self.groupings: list[Grouping] = []
+        self.blocks: list[Block] = []
         for grouping in dict.fromkeys(grouping for _, grouping in formula.groups):
-            factor = self._cross(grouping)
-            slopes, matrix = self._expand([slope for slope, other in formula.groups if other == grouping])
-            for slope, values in zip(slopes, matrix.T, strict=True):
-                effect = "1" if slope == Coefficient("Intercept") else str(slope)
-                self.groupings.append(Grouping(f"{effect}|{term_name(grouping)}", factor, values))
+            self._add_grouping(formula, grouping)
         self._values.clear()
+
+    def _add_grouping(self, formula: Formula, grouping: Term) -> None:
+        factor, group, first = self._cross(grouping), term_name(grouping), len(self.groupings)
+        slopes, matrix, sources = self._expand([slope for slope, other in formula.groups if other == grouping])
+        for slope, values in zip(slopes, matrix.T, strict=True):
+            self.groupings.append(
+                Grouping("1" if slope == Coefficient("Intercept") else str(slope), group, factor, values)
+            )
+        bars = (terms for terms, other in formula.correlated if other == grouping)
+        shared = (tuple(at for at, source in enumerate(sources, first) if source in terms) for terms in bars)
+        blocks = list(dict.fromkeys(members for members in shared if len(members) > 1))
+        for at in range(first, len(self.groupings)):
+            homes = sum(at in members for members in blocks)
+            if homes > 1:
+                raise InputError(
+                    f"The effects {self.groupings[at].name} are in two correlated group terms. "
+                    f"Join those, as in (a + b|{group}), or leave the effects out of one, as in (0 + b|{group})."
+                )
+            if not homes:
+                blocks.append((at,))
+        if max(map(len, blocks)) > _MOST_CORRELATED:
+            raise InputError(
+                f"{max(map(len, blocks))} effects of {group!r} would be correlated, and the limit is "
+                f"{_MOST_CORRELATED}. Write || in place of | for independent ones."
+            )
+        self.blocks += [Block(members, f"{group}_correlation") for members in sorted(blocks)]
 
     def _evaluate(self, leaf: Leaf, *, grouping: bool = False) -> Columns | Factor:
         if (leaf, grouping) not in self._values:
@@ -77,8 +116,8 @@ class Design:
             crossed = Factor(codes, tuple(names))
         return crossed
 
-    def _codings(self, terms: Sequence[Term]) -> list[tuple[Term, dict[str, bool]]]:
-        """Each block of columns, and which of its factors keep their first level, so that none is redundant."""
+    def _codings(self, terms: Sequence[Term]) -> list[tuple[Term, Term, dict[str, bool]]]:
+        """Each run of columns: the term that gives it, its own term, and which factors keep their first level."""
         families: dict[frozenset[Leaf], dict[Term, list[str]]] = {}
         for term in sorted(terms, key=len):
             factors = [leaf for leaf in term if isinstance(self._evaluate(leaf), Factor)]
@@ -88,6 +127,7 @@ class Design:
         chosen = {term: codings for family in families.values() for term, codings in pick_contrasts(family).items()}
         return [
             (
+                term,
                 tuple(leaf for leaf in term if leaf.name in coding or isinstance(self._evaluate(leaf), Columns)),
                 coding,
             )
@@ -103,14 +143,16 @@ class Design:
             raise InputError(f"{leaf.name!r} has the one level {value.levels[0]!r}, so it has no effect to estimate.")
         return value.levels if coding[leaf.name] else value.levels[1:]
 
-    def _expand(self, terms: Sequence[Term]) -> tuple[list[Coefficient], Floats]:
-        blocks = [(term, [self._labels(leaf, coding) for leaf in term]) for term, coding in self._codings(terms)]
+    def _expand(self, terms: Sequence[Term]) -> tuple[list[Coefficient], Floats, list[Term]]:
+        """The columns' names and values, and which of `terms` gave each."""
+        codings = self._codings(terms)
+        blocks = [(term, [self._labels(leaf, coding) for leaf in term]) for _, term, coding in codings]
         widths = [math.prod(map(len, labels)) for _, labels in blocks]
-        if sum(widths) > min(MOST_COEFFICIENTS, _MOST_CELLS / self._rows):
+        if sum(widths) > min(MOST_COEFFICIENTS, MOST_CELLS / self._rows):
             widest = term_name(blocks[int(np.argmax(widths))][0])
             raise InputError(
                 f"The formula gives {sum(widths):,} coefficients, {max(widths):,} of them from {widest!r}. The limit "
-                f"is {MOST_COEFFICIENTS:,}, or {_MOST_CELLS:,} cells in all. For many levels, write (1|group)."
+                f"is {MOST_COEFFICIENTS:,}, or {MOST_CELLS:,} cells in all. For many levels, write (1|group)."
             )
         names: list[Coefficient] = []
         matrix = np.ones((sum(widths), self._rows))
@@ -128,7 +170,7 @@ class Design:
                 size = np.abs(matrix[len(names) - 1]).max()
                 if not (size == 0 or 1e-100 < size < 1e100):
                     raise InputError(f"{str(names[-1])!r} reaches {size:g}. Rescale it to between 1e-100 and 1e100.")
-        return names, matrix.T
+        return names, matrix.T, [one[0] for one, width in zip(codings, widths, strict=True) for _ in range(width)]
 
 
 def _offset(leaf: Leaf, table: Table) -> Floats:

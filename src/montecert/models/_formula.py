@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from montecert.errors import InputError, NoExactRouteError
+from montecert.errors import InputError
 from montecert.models._table import tidy
 from montecert.models._terms import expand_terms
 
@@ -50,6 +50,8 @@ class Formula:
     terms: tuple[Term, ...]
     offsets: tuple[Leaf, ...]
     groups: tuple[tuple[Term, Term], ...]
+    # The slopes that share a single bar, and their grouping.
+    correlated: tuple[tuple[tuple[Term, ...], Term], ...]
 
     @property
     def columns(self) -> list[str]:
@@ -167,18 +169,15 @@ def _expand(pieces: Sequence[str | Leaf], others: Sequence[Leaf] = (), *, interc
     return [tuple(leaves[int(name[1:])] for name in product) for product in expand_terms(text)]
 
 
-def _group_terms(pieces: Sequence[str | Leaf]) -> list[tuple[Term, Term]]:
+def _group_terms(pieces: Sequence[str | Leaf]) -> tuple[list[Term], list[Term]]:
+    """The slopes and the groupings."""
     bar = next(at for at, piece in enumerate(pieces) if piece in ("|", "||"))
     slopes, groupings = _expand(pieces[:bar]), _expand(pieces[bar + 1 :], intercept=False)
     if not slopes or not groupings or () in groupings:
         raise InputError("A group term needs an effect and a grouping column, as in (1|group).")
-    if pieces[bar] == "|" and len(slopes) > 1:
-        slope, group = term_name(slopes[-1]), term_name(groupings[0])
-        raise NoExactRouteError(
-            f"No exact route: ({slope}|{group}) has an unknown correlation between its effects. "
-            f"Write ({slope}||{group}) for independent ones."
-        )
-    return [(slope, grouping) for grouping in groupings for slope in slopes]
+    if offsets := [leaf.name for slope in slopes for leaf in slope if leaf.calls("offset")]:
+        raise InputError(f"{offsets[0]} cannot be part of a group term.")
+    return slopes, groupings
 
 
 class FormulaText:
@@ -204,6 +203,7 @@ class FormulaText:
         self.has_dot = "." in pieces
         self.columns = list(dict.fromkeys(name for leaf in pieces if isinstance(leaf, Leaf) for name in leaf.columns))
         self.groups: list[tuple[Term, Term]] = []
+        self.correlated: list[tuple[tuple[Term, ...], Term]] = []
         self.fixed = self._take_groups(pieces[2:])
         labelled = [leaf for _, grouping in self.groups for leaf in grouping]
         labelled += [leaf for leaf in pieces if isinstance(leaf, Leaf) and leaf.calls(*CODERS)]
@@ -218,7 +218,10 @@ class FormulaText:
             if marks[at] == "(" and {"|", "||"} & set(marks[at:stop]):
                 if fixed[-1:] not in ([], ["+"]) or marks[stop : stop + 1] not in ([], ["+"], ["-"]):
                     raise InputError("A group term can only be added, as in y ~ x + (1|group).")
-                self.groups += _group_terms(pieces[at + 1 : stop - 1])
+                slopes, groupings = _group_terms(pieces[at + 1 : stop - 1])
+                self.groups += [(slope, grouping) for grouping in groupings for slope in slopes]
+                if "|" in marks[at:stop]:
+                    self.correlated += [(tuple(slopes), grouping) for grouping in groupings]
                 if fixed:
                     fixed.pop()
                 else:
@@ -246,7 +249,7 @@ class FormulaText:
                 raise InputError(f"An offset cannot be part of the interaction {term_name(term)!r}.")
         offsets = tuple(term[0] for term in terms if term and term[0].calls("offset"))
         terms = [term for term in terms if not set(term) & set(offsets)]
-        return Formula(self.outcome, tuple(terms), offsets, tuple(dict.fromkeys(self.groups)))
+        return Formula(self.outcome, tuple(terms), offsets, tuple(dict.fromkeys(self.groups)), tuple(self.correlated))
 
 
 def _only_labels(leaf: Leaf) -> bool:

@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 
 from montecert.errors import InputError
+from montecert.models._likeness import Likeness
 from montecert.models._ridges import RidgeSum
 from montecert.rounding import Floats, triangular_factor
 
@@ -30,19 +31,21 @@ def _climb(likelihood: RidgeSum) -> tuple[Floats, Floats, bool]:
 
 
 class Identification:
-    """`data` is a likelihood, or for least squares a matrix whose last column is the outcome.
+    """The named coefficients are `uncentring` times those of the likeness."""
 
-    The named coefficients are `uncentring` times those of the columns.
-    """
-
-    def __init__(self, data: RidgeSum | Floats, names: Sequence[str], uncentring: Floats, flat: Sequence[str]) -> None:
-        self._data, self._names, self._uncentring = data, names, uncentring
+    def __init__(self, likeness: Likeness, names: Sequence[str], uncentring: Floats, flat: Sequence[str]) -> None:
+        data = likeness.data
+        self._likeness, self._data, self._names, self._uncentring = likeness, data, names, uncentring
         blocks = [ridge.design for ridge in data.ridges] if isinstance(data, RidgeSum) else [data]
-        self._triangle = triangular_factor(blocks, len(names) + (not isinstance(data, RidgeSum)))
+        self.triangle = triangular_factor(blocks, len(names) + (not isinstance(data, RidgeSum)))
+        # The variance of least squares residuals, or 0 if there is none to estimate.
+        self.dispersion = 0.0
+        if not isinstance(data, RidgeSum) and len(data) > len(names):
+            self.dispersion = float(self.triangle[-1, -1]) ** 2 / (len(data) - len(names))
         findings, self.estimates = self._examine(list(range(len(names)))) if names else ([], None)
         if findings and flat and (fatal := self._examine([names.index(name) for name in flat])[0]):
             raise InputError(f"{fatal[0]}, so under a flat prior the posterior is improper. Use a normal prior.")
-        self.notes = [f"{finding}, so the prior decides those coefficients." for finding in findings]
+        self.notes = [f"{finding}, so the prior decides those coefficients." for finding in findings if likeness.whole]
 
     def _involved(self, directions: Floats, used: list[int], lengths: Floats) -> str:
         """The coefficients that move along some direction, each of which is a column."""
@@ -52,9 +55,9 @@ class Identification:
         return ", ".join(chosen[:8]) + (f" and {len(chosen) - 8} more" if len(chosen) > 8 else "")
 
     def _examine(self, used: list[int]) -> tuple[list[str], Estimates | None]:
-        lengths = np.linalg.norm(self._triangle[:, used], axis=0)
+        lengths = np.linalg.norm(self.triangle[:, used], axis=0)
         lengths[lengths == 0] = 1.0
-        left, values, right = np.linalg.svd(self._triangle[:, used] / lengths, full_matrices=False)
+        left, values, right = np.linalg.svd(self.triangle[:, used] / lengths, full_matrices=False)
         kept, directions = values > 1e-9, right.T / lengths[:, None]
         whitening, findings, estimates = directions[:, kept] / values[kept], [], None
         if not kept.all():
@@ -62,18 +65,20 @@ class Identification:
                 f"The columns for {self._involved(directions[:, ~kept], used, lengths)} are collinear or constant"
             )
         if not isinstance(self._data, RidgeSum):
-            if (spare := len(self._data) - len(used)) > 0:
-                noise = abs(self._triangle[-1, -1]) / np.sqrt(spare)
+            if len(self._data) > len(used):
+                noise = np.sqrt(self.dispersion)
                 estimates = Estimates(
-                    whitening @ (self._triangle[:, -1] @ left[:, kept]), noise * np.linalg.norm(whitening, axis=1)
+                    whitening @ (self.triangle[:, -1] @ left[:, kept]), noise * np.linalg.norm(whitening, axis=1)
                 )
         elif kept.any():
             size = len(self._names)
-            point, hessian, converged = _climb(self._data.along(np.zeros(size), np.eye(size)[:, used] @ whitening))
+            likelihood = self._data.along(np.zeros(size), np.eye(size)[:, used] @ whitening)
+            point, hessian, converged = _climb(likelihood)
             curvatures, axes = np.linalg.eigh(hessian)
             if converged and curvatures[0] > 0:
-                estimates = Estimates(whitening @ point, np.linalg.norm(whitening @ axes / np.sqrt(curvatures), axis=1))
-            elif curvatures[0] < 1e-7:
+                variances = (likelihood.dispersion(point) if self._likeness.dispersed else 1.0) / curvatures
+                estimates = Estimates(whitening @ point, np.linalg.norm(whitening @ axes * np.sqrt(variances), axis=1))
+            elif curvatures[0] < 1e-7 and self._likeness.separable:
                 culprits = self._involved(whitening @ axes[:, curvatures < 1e-7], used, lengths)
                 findings.append(f"The outcome is separated (predicted perfectly) by {culprits}")
         return findings, None if findings else estimates

@@ -1,25 +1,36 @@
 """Count and binary likelihoods as ridge sums, with every normalising constant kept."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import betaln, gammaln
 
 from montecert.models._ridges import Ridge, RidgeSum
+from montecert.models._rows import identical_rows
 from montecert.models._shapes import CentredExponential, Exponential, Probit, Shape, Softplus
 from montecert.rounding import UNIT, Floats, Mask
+
+# Some rows, and their energy as a function of their own linear predictors: its design is a column of signs.
+Piece = tuple[Mask, Ridge]
 
 
 def _merge(design: Floats, offset: Floats, *counts: Floats) -> tuple[Floats, ...]:
     """Add up the counts of identical rows."""
-    columns = np.cos(np.arange(design.shape[1]) + 1.0) / np.maximum(np.abs(design).max(axis=0), 1e-300)
-    # Sorting by one number brings copies together; the comparison below is exact.
-    order = np.argsort(np.einsum("ij,j->i", design, columns) + offset, kind="stable")
-    design, offset = design[order], offset[order]
-    starts = np.flatnonzero(np.r_[True, (design[1:] != design[:-1]).any(axis=1) | (offset[1:] != offset[:-1])])
-    return design[starts], offset[starts], *(np.add.reduceat(count[order], starts) for count in counts)
+    order, starts = identical_rows(design, offset)
+    return design[order[starts]], offset[order[starts]], *(np.add.reduceat(count[order], starts) for count in counts)
 
 
-def _ridge(shape: Shape, rows: Mask, design: Floats, offset: Floats, weight: Floats, tilt: Floats) -> Ridge:
-    return Ridge(shape, design, offset[:, None], weight[:, None], tilt[:, None])[rows]
+def _piece(shape: Shape, rows: Mask, *columns: Floats | float) -> Piece:
+    """The columns are the sign, offset, weight and tilt."""
+    return rows, Ridge(shape, *(np.broadcast_to(column, rows.shape)[rows, None] for column in columns))
+
+
+def assemble(pieces: list[Piece], design: Floats, offset: Floats) -> list[Ridge]:
+    """The pieces as functions of the coefficients."""
+    return [
+        replace(ridge, design=ridge.design * design[rows], offset=ridge.offset + ridge.design * offset[rows, None])
+        for rows, ridge in pieces
+    ]
 
 
 def _sum(ridges: list[Ridge], log_constant: float, counts: Floats) -> RidgeSum:
@@ -35,34 +46,52 @@ def _sum(ridges: list[Ridge], log_constant: float, counts: Floats) -> RidgeSum:
     return RidgeSum(tuple(kept), log_constant, dimension, rounding)
 
 
-def binomial_likelihood(design: Floats, offset: Floats, successes: Floats, trials: Floats, link: str) -> RidgeSum:
-    """The binomial likelihood under the logit or the probit link."""
-    failures = trials - successes
-    mixed = (successes > 0) & (failures > 0)
-    log_constant = -float((np.log1p(trials[mixed]) + betaln(successes[mixed] + 1, failures[mixed] + 1)).sum())
-    design, offset, successes, failures = _merge(design, offset, successes, failures)
+def binomial_rows(successes: Floats, failures: Floats, link: str) -> list[Piece]:
+    """The binomial energy under the logit or the probit link."""
     if link == "probit":
-        untilted = np.zeros_like(offset)
-        ridges = [
-            _ridge(Probit(), successes > 0, design, offset, successes, untilted),
-            _ridge(Probit(), failures > 0, -design, -offset, failures, untilted),
+        return [
+            _piece(Probit(), successes > 0, 1.0, 0.0, successes, 0.0),
+            _piece(Probit(), failures > 0, -1.0, 0.0, failures, 0.0),
         ]
-        return _sum(ridges, log_constant, successes + failures)
     # Counting the rarer outcome keeps well-predicted rows free of cancellation.
-    sign = np.where(successes > failures, -1.0, 1.0)
-    design *= sign[:, None]
-    trials, rarer = successes + failures, np.minimum(successes, failures)
-    return _sum([_ridge(Softplus(), trials > 0, design, sign * offset, trials, rarer)], log_constant, trials)
+    sign, trials = np.where(successes > failures, -1.0, 1.0), successes + failures
+    return [_piece(Softplus(), trials > 0, sign, 0.0, trials, np.minimum(successes, failures))]
+
+
+def binomial_constants(successes: Floats, trials: Floats) -> Floats:
+    """Each row's log likelihood plus its energy."""
+    constants, mixed = np.zeros_like(trials), (successes > 0) & (successes < trials)
+    constants[mixed] = -np.log1p(trials[mixed]) - betaln(successes[mixed] + 1, (trials - successes)[mixed] + 1)
+    return constants
+
+
+def binomial_likelihood(design: Floats, offset: Floats, successes: Floats, trials: Floats, link: str) -> RidgeSum:
+    """The binomial likelihood of the coefficients."""
+    log_constant = float(binomial_constants(successes, trials).sum())
+    design, offset, successes, failures = _merge(design, offset, successes, trials - successes)
+    return _sum(assemble(binomial_rows(successes, failures, link), design, offset), log_constant, successes + failures)
+
+
+def _log_rates(counts: Floats, copies: Floats) -> Floats:
+    return np.asarray(np.log(np.maximum(counts, 1) / copies))
+
+
+def poisson_rows(counts: Floats, copies: Floats) -> list[Piece]:
+    """The Poisson energy under the log link, where each count is the total of `copies` rows."""
+    return [
+        _piece(CentredExponential(), counts > 0, 1.0, -_log_rates(counts, copies), counts, counts),
+        _piece(Exponential(), counts == 0, 1.0, 0.0, copies, 0.0),
+    ]
+
+
+def poisson_constants(counts: Floats, copies: Floats) -> Floats:
+    """Each row's log likelihood plus its energy, before the log factorials of its copies are taken off."""
+    return counts * (_log_rates(counts, copies) - 1)
 
 
 def poisson_likelihood(design: Floats, offset: Floats, counts: Floats) -> RidgeSum:
-    """The Poisson likelihood under the log link."""
+    """The Poisson likelihood of the coefficients."""
     log_constant = -float(gammaln(counts + 1).sum())
     design, offset, counts, copies = _merge(design, offset, counts, np.ones_like(counts))
-    log_rate = np.log(np.maximum(counts, 1) / copies)
-    log_constant += float((counts * (log_rate - 1)).sum())
-    ridges = [
-        _ridge(CentredExponential(), counts > 0, design, offset - log_rate, counts, counts),
-        _ridge(Exponential(), counts == 0, design, offset, copies, counts),
-    ]
-    return _sum(ridges, log_constant, counts)
+    log_constant += float(poisson_constants(counts, copies).sum())
+    return _sum(assemble(poisson_rows(counts, copies), design, offset), log_constant, counts)

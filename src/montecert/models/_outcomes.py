@@ -1,23 +1,20 @@
 """Read a formula's outcome as its family needs it, and refuse values outside the family's support."""
 
 import ast
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from montecert.errors import InputError, suggestion
-from montecert.models._formula import Leaf
+from montecert.models._formula import CODERS, Leaf
 from montecert.models._leaves import evaluate, labels, numbers
-from montecert.models._table import Factor, Table, label_of
+from montecert.models._table import Factor, Table, label_of, to_factor
 from montecert.rounding import Floats
 
-# Each family's links; the first is its default.
-_LINKS = {
-    "gaussian": ("identity",),
-    "bernoulli": ("logit", "probit"),
-    "binomial": ("logit", "probit"),
-    "poisson": ("log",),
-}
+_MOST_LEVELS = 100
+# Calls that can only be an outcome, and the family of each.
+_WRAPPERS = dict.fromkeys(("p", "prop", "proportion", "cbind"), "binomial") | {"se": "gaussian", "ordered": "ordinal"}
 # Pairs of words whose meaning, not their spelling, says which is 1.
 _AFFIRMATIVE = {"yes": "no", "y": "n", "true": "false", "t": "f"}
 
@@ -30,15 +27,25 @@ class Outcome:
     trials: Floats | None = None
     errors: Floats | None = None
     note: str | None = None
+    # If there are levels, the values count them from 0.
+    levels: tuple[str, ...] = ()
+    ordered: bool = False
+    name: str = ""
 
+    @property
+    def noise(self) -> Floats:
+        """Each row's known standard error, or else 1."""
+        return np.ones_like(self.values) if self.errors is None else self.errors
 
-def choose_link(family: str, link: str | None) -> str:
-    """The link to use, once both names are known to be valid."""
-    if not isinstance(family, str) or family not in _LINKS:
-        raise InputError(f"There is no family {family!r}. Choose from {', '.join(map(repr, _LINKS))}.")
-    if link is not None and link not in _LINKS[family]:
-        raise InputError(f"The {family} family has no link {link!r}. {suggestion(str(link), _LINKS[family])}")
-    return link or _LINKS[family][0]
+    @property
+    def categories(self) -> tuple[str, ...]:
+        """The levels that have a linear predictor each."""
+        return () if self.ordered else self.levels[1:]
+
+    @property
+    def thresholds(self) -> int:
+        """The number of thresholds between ordered levels."""
+        return len(self.levels) - 1 if self.ordered else 0
 
 
 def _pair(leaf: Leaf) -> list[ast.expr]:
@@ -99,13 +106,86 @@ def _binomial(leaf: Leaf, table: Table) -> Outcome:
     return Outcome(successes, trials)
 
 
+def _stated_order(leaf: Leaf, table: Table) -> tuple[Factor, list[str]]:
+    """The levels of ordered(y, [...]) that occur, and all that it lists."""
+    assert isinstance(leaf.tree, ast.Call)
+    arguments = [*leaf.tree.args, *(one.value for one in leaf.tree.keywords if one.arg == "levels")]
+    try:
+        if len(leaf.tree.args) + len(leaf.tree.keywords) != 2 or not isinstance(arguments[1], ast.List | ast.Tuple):
+            raise ValueError
+        order = [label_of(level) for level in ast.literal_eval(arguments[1])]
+    except (ValueError, TypeError, IndexError):
+        raise InputError(f"Write {leaf.name[:80]!r} like ordered(y, ['low', 'middle', 'high']).") from None
+    if len(set(order)) < len(order):
+        raise InputError(f"The outcome {leaf.name!r} lists {max(order, key=order.count)!r} more than once.")
+    factor = labels(arguments[0], table)
+    words = np.array(factor.levels)[factor.codes]
+    table.require(np.isin(words, order), f"Column {ast.unparse(arguments[0])!r}", words, "ordered() does not list it.")
+    return to_factor(pd.Series(pd.Categorical(words, order))), order
+
+
+def _levels(leaf: Leaf, table: Table, *, ordered: bool) -> tuple[Factor, list[str]]:
+    """The levels that occur, and all that were declared."""
+    if leaf.calls("ordered"):
+        return _stated_order(leaf, table)
+    column = evaluate(leaf, table)
+    if not isinstance(column, Factor):
+        return to_factor(pd.Series(numbers(leaf.tree, table))), []
+    kind = table.frame[leaf.tree.id].dtype if isinstance(leaf.tree, ast.Name) else None
+    declared = list(map(label_of, kind.categories)) if isinstance(kind, pd.CategoricalDtype) else []
+    # pandas sorts the categories that nobody has put in order.
+    stated = isinstance(kind, pd.CategoricalDtype) and (kind.ordered or declared != sorted(declared))
+    if ordered and not stated and not (np.diff(pd.to_numeric(list(column.levels), errors="coerce")) > 0).all():
+        raise InputError(
+            f"The outcome {leaf.name!r} holds labels, whose order cannot be guessed. List them from lowest to "
+            f"highest, as in ordered({leaf.name}, {list(column.levels[:8])}) ~ ..., or use an ordered categorical."
+        )
+    return column, declared
+
+
+def _several(leaf: Leaf, table: Table, family: str) -> Outcome:
+    ordered = family == "ordinal"
+    factor, declared = _levels(leaf, table, ordered=ordered)
+    levels, subject = factor.levels, f"The outcome {leaf.name!r}"
+    if len(levels) == 1:
+        raise InputError(f"{subject} has only the level {levels[0]!r}, and the {family} family needs at least two.")
+    if len(levels) > _MOST_LEVELS:
+        raise InputError(f"{subject} has {len(levels):,} levels, and the {family} family takes {_MOST_LEVELS} at most.")
+    if ordered:
+        note = f"The outcome's order is {' < '.join(map(repr, levels))}; threshold[0] parts the first two."
+    else:
+        note = f"In the outcome {leaf.name!r}, {levels[0]!r} is the reference level."
+    if unused := [level for level in declared if level not in levels]:
+        note += f" The model leaves out {', '.join(map(repr, unused[:8]))}, which no row has."
+    if pair := factor.lookalikes():
+        note += f" {pair[0]!r} and {pair[1]!r} are fitted as different levels."
+    return Outcome(factor.codes.astype(np.float64), note=note, levels=levels, ordered=ordered)
+
+
+def _measurements(leaf: Leaf, table: Table, family: str) -> Floats:
+    subject = f"Column {leaf.name!r}"
+    if isinstance(leaf.tree, ast.Name) and isinstance(column := table.column(leaf.tree.id), Factor):
+        reason = f"the {family} family needs numbers. For labels, use the bernoulli, categorical or ordinal family."
+        table.require(np.zeros(len(table), bool), subject, np.array(column.levels)[column.codes], reason)
+    values = numbers(leaf.tree, table)
+    if family == "gamma":
+        table.require(values > 0, subject, values, "a gamma outcome must be positive.")
+    if family == "beta":
+        table.require((values > 0) & (values < 1), subject, values, "a beta outcome lies strictly between 0 and 1.")
+    return values
+
+
 def read_outcome(leaf: Leaf, table: Table, family: str) -> Outcome:
     """The outcome of each row."""
-    paired = leaf.calls("p", "prop", "proportion", "cbind")
-    needed = "binomial" if paired else "gaussian" if leaf.calls("se") else family
+    wrapped = leaf.calls(*_WRAPPERS, *CODERS) and isinstance(leaf.tree, ast.Call) and leaf.tree.args
+    return replace(_read(leaf, table, family), name=ast.unparse(wrapped[0]) if wrapped else leaf.name)
+
+
+def _read(leaf: Leaf, table: Table, family: str) -> Outcome:
+    needed = next((needs for call, needs in _WRAPPERS.items() if leaf.calls(call)), family)
     if needed != family:
         raise InputError(f"The outcome {leaf.name!r} needs the {needed} family, not {family}.")
-    if paired:
+    if family == "binomial" and leaf.calls(*_WRAPPERS):
         return _binomial(leaf, table)
     if family in ("bernoulli", "binomial"):
         try:
@@ -113,16 +193,13 @@ def read_outcome(leaf: Leaf, table: Table, family: str) -> Outcome:
         except InputError as error:
             hint = " For counts, write p(successes, trials) ~ ..." if family == "binomial" else ""
             raise InputError(f"{error}{hint}") from None
-    if family == "poisson":
+    if family in ("categorical", "ordinal"):
+        return _several(leaf, table, family)
+    if family in ("poisson", "negative-binomial"):
         return Outcome(_counts(leaf.tree, table))
     if leaf.calls("se"):
         values, errors = (numbers(tree, table) for tree in _pair(leaf))
         subject = f"Column {ast.unparse(_pair(leaf)[1])!r}"
         table.require(errors > 1e-100, subject, errors, "a standard error must be positive.")
         return Outcome(values, errors=errors)
-    if isinstance(leaf.tree, ast.Name) and isinstance(column := table.column(leaf.tree.id), Factor):
-        reason = "the gaussian family needs numbers. For two labels, use the bernoulli family."
-        table.require(
-            np.zeros(len(table), bool), f"Column {leaf.name!r}", np.array(column.levels)[column.codes], reason
-        )
-    return Outcome(numbers(leaf.tree, table))
+    return Outcome(_measurements(leaf, table, family))

@@ -4,21 +4,26 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import logit, logsumexp
 
 from montecert.errors import InputError, suggestion
 from montecert.models._design import Design
+from montecert.models._families import Family
 from montecert.models._identification import Estimates
+from montecert.models._layout import coefficient_names
 from montecert.models._outcomes import Outcome
 from montecert.models._priors import (
     CoefficientPrior,
+    CorrelationPrior,
     ScalePrior,
     parse_coefficient_prior,
+    parse_correlation_prior,
     parse_scale_prior,
 )
 from montecert.rounding import Floats
 
 _WIDTH = 2.5
+_AT_MEANS = " at the predictors' means"
 
 
 def _short(value: float, unit: float) -> float:
@@ -26,7 +31,8 @@ def _short(value: float, unit: float) -> float:
     return round(float(value), 3 - math.floor(math.log10(unit)))
 
 
-def _root_mean_square(values: Floats) -> float:
+def root_mean_square(values: Floats) -> float:
+    """The typical size of the values."""
     return math.sqrt(float(values @ values) / len(values))
 
 
@@ -35,8 +41,14 @@ def _deviation(values: Floats) -> float:
     return float(values.std()) if values.min() < values.max() else abs(float(values[0])) or 1.0
 
 
-def _outcome_scale(outcome: Outcome, offset: Floats, link: str) -> tuple[float, float]:
+def _outcome_scale(outcome: Outcome, offset: Floats, family: str, link: str) -> tuple[float, float]:
     """Where the linear predictor roughly lies, and how widely it may vary."""
+    if family == "gamma":
+        return float(logsumexp(np.log(outcome.values) - offset)) - math.log(len(offset)), 1.0
+    if family == "beta":
+        return float(logit(outcome.values.mean()) - offset.mean()), 1.0
+    if outcome.ordered:
+        return float(offset.mean()), 1.0
     if link == "log":
         return math.log(outcome.values.sum() + 0.5) - float(logsumexp(offset)), 1.0
     if link != "identity":
@@ -47,49 +59,78 @@ def _outcome_scale(outcome: Outcome, offset: Floats, link: str) -> tuple[float, 
     )
 
 
-class PriorChoice:
-    """The prior of each coefficient and each scale. A default intercept prior is `centred` on the predictors."""
+def _half_normal(size: float) -> ScalePrior:
+    return ScalePrior("half-normal", (_short(_WIDTH * size, _WIDTH * size),))
 
-    def __init__(self, given: Mapping[str, str] | None, design: Design, outcome: Outcome, link: str) -> None:
+
+def _own_default(name: str, values: Floats, unit: float) -> ScalePrior:
+    """The default prior of one of a family's own parameters."""
+    if name == "sigma":
+        return _half_normal(unit)
+    if name == "nu":
+        return ScalePrior("gamma", (2.0, 0.1))
+    # A precision can have any magnitude. The outcome's moments give about the least that is plausible.
+    mean, deviation = float(values.mean()), _deviation(values)
+    precision = mean / deviation * (1 - mean if name == "kappa" else mean) / deviation
+    return ScalePrior("log-normal", (round(math.log1p(precision), 2), 3.0))
+
+
+class PriorChoice:
+    """The prior of each parameter. Those that are `centred` are intercepts, and apply at the predictors' means."""
+
+    def __init__(
+        self, given: Mapping[str, str] | None, design: Design, outcome: Outcome, family: Family, link: str
+    ) -> None:
         if not isinstance(given, Mapping | None):
             raise InputError("priors must map names to text, like {'sigma': 'half-normal(5)'}.")
         given = given or {}
-        location, unit = _outcome_scale(outcome, design.offset, link)
-        if not design.has_intercept:
-            # The other terms must then carry the outcome's level too.
-            unit = math.hypot(unit, location)
-        sizes = {"sigma": unit} if link == "identity" and outcome.errors is None else {}
-        sizes |= {f"{one.name}_sigma": unit / (_root_mean_square(one.values) or 1.0) for one in design.groupings}
-        self.defaults: list[str] = []
-        self.scales: dict[str, ScalePrior] = {}
-        self.coefficients: dict[str, CoefficientPrior] = {}
-        self.centred = False
-
-        known = [*(name for one in design.coefficients for name in (str(one), one.term)), *sizes]
+        location, unit = _outcome_scale(outcome, design.offset, family.name, link)
+        # With no intercept, the other terms must carry the outcome's level too.
+        self.unit = unit if design.has_intercept else math.hypot(unit, location)
+        self.own = family.parameters if outcome.errors is None else ()
+        self.scales = {name: _own_default(name, outcome.values, self.unit) for name in self.own}
+        for one in design.groupings:
+            self.scales[f"{one.name}_sigma"] = _half_normal(self.unit / (root_mean_square(one.values) or 1.0))
+        self.correlations = {
+            block.correlation: CorrelationPrior("lkj", (2.0,)) for block in design.blocks if len(block.members) > 1
+        }
+        others = [*self.scales, *self.correlations]
+        columns = coefficient_names(design, outcome)
+        # The names that can give a coefficient its prior, the most specific first.
+        keys = {str(one): [str(one), str(design.coefficients[at]), one.term] for one, at in columns}
+        if outcome.ordered:
+            keys = {name: names[::2] for name, names in keys.items()}
+        known = dict.fromkeys([*(name for names in keys.values() for name in names), *others])
         for name in given:
             if name not in known and name != "*":
                 raise InputError(
                     f"There is a prior for {name!r}, but no parameter that takes one has that name. "
-                    f"{suggestion(f'{name}_sigma' if f'{name}_sigma' in sizes else str(name), dict.fromkeys(known))}"
+                    f"{suggestion(f'{name}_sigma' if f'{name}_sigma' in known else str(name), known)}"
                 )
-        parsed = {name: parse_coefficient_prior(text, name) for name, text in given.items() if name not in sizes}
-        for at, coefficient in enumerate(design.coefficients):
-            name, column = str(coefficient), design.matrix[:, at]
-            if keys := [key for key in (name, coefficient.term, "*") if key in parsed]:
-                self.coefficients[name] = parsed[keys[0]]
+        self.scales |= {name: parse_scale_prior(given[name], name) for name in self.scales if name in given}
+        self.correlations |= {
+            name: parse_correlation_prior(given[name], name) for name in self.correlations if name in given
+        }
+        parsed = {name: parse_coefficient_prior(text, name) for name, text in given.items() if name not in others}
+        self.defaults: list[str] = []
+        self.coefficients: dict[str, CoefficientPrior] = {}
+        intercepts = [str(one) for one, at in columns if design.has_intercept and at == 0]
+        for coefficient, at in columns:
+            name = str(coefficient)
+            if chosen := [key for key in (*keys[name], "*") if key in parsed]:
+                self.coefficients[name] = parsed[chosen[0]]
                 continue
-            middle, width = 0.0, _WIDTH * unit / _deviation(column)
-            if design.has_intercept and at == 0:
-                middle, self.centred = _short(location, unit), len(design.coefficients) > 1
+            middle = _short(location, self.unit) if name in intercepts else 0.0
+            width = _WIDTH * self.unit / _deviation(design.matrix[:, at])
             self.coefficients[name] = CoefficientPrior("normal", (middle, _short(width, width)))
             self.defaults.append(name)
-        for name, size in sizes.items():
-            if name in given:
-                self.scales[name] = parse_scale_prior(given[name], name)
-                continue
-            width = _WIDTH * size
-            self.scales[name] = ScalePrior("half-normal", (_short(width, width),))
-            self.defaults.append(name)
+        self.centred = [name for name in intercepts if name in self.defaults and len(design.coefficients) > 1]
+        if self.centred and self.centred != intercepts:
+            raise InputError(
+                f"Give a prior for {self.centred[0]!r} too, or for none of {columns[0][0].term!r}: "
+                "yours apply where the predictors are zero, and the defaults at their means."
+            )
+        self.defaults += [name for name in others if name not in given]
 
     def confront(self, estimates: Estimates | None) -> list[str]:
         """Notes on normal priors that the data contradict. Defaults are widened instead of left to bias the fit."""
@@ -118,7 +159,5 @@ class PriorChoice:
 
     def as_applied(self) -> dict[str, str]:
         """Each prior in words."""
-        texts = {name: str(prior) for name, prior in (self.coefficients | self.scales).items()}
-        if self.centred:
-            texts["Intercept"] += " at the predictors' means"
-        return texts
+        priors = self.coefficients | self.scales | self.correlations
+        return {name: f"{prior}{_AT_MEANS if name in self.centred else ''}" for name, prior in priors.items()}

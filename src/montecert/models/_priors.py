@@ -3,15 +3,15 @@
 import math
 import re
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from scipy import special
 
 from montecert.errors import InputError, suggestion
+from montecert.models._families import bare
 from montecert.models._ridges import Ridge
+from montecert.models._scale_laws import HalfStudent, LogNormal, PowerGamma, ScaleLaw
 from montecert.models._shapes import Absolute, Shape, Square, StudentLog
-from montecert.rounding import Floats
 
 _COEFFICIENT_LAWS = {
     "normal": ("mean", "sd"),
@@ -25,82 +25,19 @@ _SCALE_LAWS = {
     "half-student-t": ("df", "scale"),
     "half-cauchy": ("scale",),
     "exponential": ("rate",),
+    "gamma": ("shape", "rate"),
+    "inverse-gamma": ("shape", "scale"),
+    "log-normal": ("log-median", "sd"),
 }
-
-
-class ScaleLaw(Protocol):
-    """A proper law on the positive numbers, accurate in both tails."""
-
-    def chance(self, scales: Floats, *, above: bool) -> Floats:
-        """The probability of falling below, or above, each scale."""
-
-    def inverse(self, chances: Floats, *, above: bool) -> Floats:
-        """The inverse of `chance`."""
-
-    def mean_excess(self, scale: float) -> float:
-        """An upper bound on E(X - scale | X > scale)."""
-
-
-@dataclass(frozen=True)
-class _PowerGamma:
-    """The law of X where (X / scale)^power is Gamma(shape)."""
-
-    shape: float
-    power: float
-    scale: float
-
-    def chance(self, scales: Floats, *, above: bool) -> Floats:
-        function = special.gammaincc if above == (self.power > 0) else special.gammainc
-        with np.errstate(divide="ignore", over="ignore"):
-            return np.asarray(function(self.shape, (scales / self.scale) ** self.power))
-
-    def inverse(self, chances: Floats, *, above: bool) -> Floats:
-        upper = above == (self.power > 0)
-        with np.errstate(divide="ignore"):
-            if self.shape == 0.5:
-                # The half-normal law is every scale's default, and this is ten times faster.
-                return self.scale * (special.erfcinv if upper else special.erfinv)(chances) ** (2 / self.power)
-            gamma = (special.gammainccinv if upper else special.gammaincinv)(self.shape, chances)
-            return self.scale * gamma ** (1 / self.power)
-
-    def mean_excess(self, scale: float) -> float:
-        # A log-concave law's mean excess never grows, so the mean bounds it.
-        if self.power < 1 or self.shape * self.power < 1:
-            return math.inf
-        return self.scale * math.gamma(self.shape + 1 / self.power) / math.gamma(self.shape)
-
-
-@dataclass(frozen=True)
-class _HalfStudent:
-    """The law of scale |T|, for which T^2 / (freedom + T^2) is Beta(1/2, freedom/2)."""
-
-    freedom: float
-    scale: float
-
-    def chance(self, scales: Floats, *, above: bool) -> Floats:
-        with np.errstate(divide="ignore", over="ignore"):
-            ratio = (scales / self.scale) ** 2 / self.freedom
-            share, rest = 1 / (1 + 1 / ratio), 1 / (1 + ratio)
-        # Whichever of the two is the smaller has kept its digits.
-        near, far = (special.betaincc, special.betainc) if above else (special.betainc, special.betaincc)
-        return np.where(ratio < 1, near(0.5, self.freedom / 2, share), far(self.freedom / 2, 0.5, rest))
-
-    def inverse(self, chances: Floats, *, above: bool) -> Floats:
-        shapes = (self.freedom / 2, 0.5) if above else (0.5, self.freedom / 2)
-        with np.errstate(divide="ignore", over="ignore"):
-            if self.freedom == 1:
-                return np.asarray(self.scale * np.tan(np.pi / 2 * chances) ** (-1 if above else 1))
-            share = special.betaincinv(*shapes, chances)
-            rest, cancelled = 1 - share, share > 0.99
-            rest[cancelled] = special.betainccinv(*shapes[::-1], chances[cancelled])
-            return self.scale * np.sqrt(self.freedom * (rest / share if above else share / rest))
-
-    def mean_excess(self, scale: float) -> float:
-        # E(T | T > t) = (nu + t^2)/(nu - 1) times the hazard, and the hazard is at most (nu + 1)/t.
-        if self.freedom <= 1 or scale <= 0:
-            return math.inf
-        point = scale / self.scale
-        return self.scale * (self.freedom + point**2) * (self.freedom + 1) / ((self.freedom - 1) * point) - scale
+_CORRELATION_LAWS: dict[str, tuple[str, ...]] = {"lkj": ("concentration",)}
+_LIMITS = {
+    "mean": (-1e100, 1e100),
+    "location": (-1e100, 1e100),
+    "log-median": (-230, 230),
+    "df": (0.1, 1e6),
+    "shape": (1e-3, 1e6),
+    "concentration": (0.1, 1e6),
+}
 
 
 @dataclass(frozen=True)
@@ -120,16 +57,26 @@ class _Prior:
 
 
 class ScalePrior(_Prior):
-    """The prior of a standard deviation."""
+    """The prior of a standard deviation, or of another positive parameter."""
 
     @property
     def distribution(self) -> ScaleLaw:
         """Its distribution functions."""
         if self.law == "half-normal":
-            return _PowerGamma(0.5, 2.0, math.sqrt(2) * self.arguments[0])
+            return PowerGamma(0.5, 2.0, math.sqrt(2) * self.arguments[0])
         if self.law == "exponential":
-            return _PowerGamma(1.0, 1.0, 1 / self.arguments[0])
-        return _HalfStudent(self.freedom, self.arguments[-1])
+            return PowerGamma(1.0, 1.0, 1 / self.arguments[0])
+        if self.law == "gamma":
+            return PowerGamma(self.arguments[0], 1.0, 1 / self.arguments[1])
+        if self.law == "inverse-gamma":
+            return PowerGamma(self.arguments[0], -1.0, self.arguments[1])
+        if self.law == "log-normal":
+            return LogNormal(*self.arguments)
+        return HalfStudent(self.freedom, self.arguments[-1])
+
+
+class CorrelationPrior(_Prior):
+    """The prior of a correlation matrix."""
 
 
 class CoefficientPrior(_Prior):
@@ -165,8 +112,8 @@ class CoefficientPrior(_Prior):
         if self.law in ("normal", "flat"):
             return None
         if self.law == "laplace":
-            return _PowerGamma(1.0, 2.0, math.sqrt(2) * self.scale)
-        return _PowerGamma(self.freedom / 2, -2.0, math.sqrt(self.freedom / 2) * self.scale)
+            return PowerGamma(1.0, 2.0, math.sqrt(2) * self.scale)
+        return PowerGamma(self.freedom / 2, -2.0, math.sqrt(self.freedom / 2) * self.scale)
 
 
 def prior_ridges(priors: dict[int, CoefficientPrior], dimension: int) -> tuple[Ridge, ...]:
@@ -185,16 +132,14 @@ def prior_ridges(priors: dict[int, CoefficientPrior], dimension: int) -> tuple[R
     return tuple(ridges)
 
 
-def _parse(text: object, name: str, laws: dict[str, tuple[str, ...]]) -> tuple[str, tuple[float, ...]]:
+def _parse(text: object, name: str, kind: str, laws: dict[str, tuple[str, ...]]) -> tuple[str, tuple[float, ...]]:
     where = f"The prior {text!r} for {name!r}"
     match = re.fullmatch(r"\s*([A-Za-z_-]+)\s*(?:\((.*)\))?\s*", text) if isinstance(text, str) else None
     if match is None:
         law = next(iter(laws))
         raise InputError(f"{where} cannot be read. Write it as text, like '{law}({', '.join(laws[law])})'.")
-    spelling = re.sub("[_-]", "", match[1].lower())
-    known = [law for law in laws if law.replace("-", "") == spelling]
+    known = [law for law in laws if bare(law) == bare(match[1])]
     if not known:
-        kind = "a scale" if laws is _SCALE_LAWS else "a coefficient"
         raise InputError(f"{where} is not one for {kind}. {suggestion(match[1], laws)}")
     law, parts = known[0], match[2].split(",") if match[2] and match[2].strip() else []
     try:
@@ -202,7 +147,7 @@ def _parse(text: object, name: str, laws: dict[str, tuple[str, ...]]) -> tuple[s
     except ValueError:
         raise InputError(f"{where} must be written {law}({', '.join(laws[law])}), with plain numbers.") from None
     for role, value in arguments.items():
-        low, high = {"mean": (-1e100, 1e100), "location": (-1e100, 1e100), "df": (0.1, 1e6)}.get(role, (1e-100, 1e100))
+        low, high = _LIMITS.get(role, (1e-100, 1e100))
         if not low <= value <= high:
             raise InputError(f"{where} has {role} {value:g}; it must lie between {low:g} and {high:g}.")
     return law, tuple(arguments.values())
@@ -210,9 +155,14 @@ def _parse(text: object, name: str, laws: dict[str, tuple[str, ...]]) -> tuple[s
 
 def parse_coefficient_prior(text: object, name: str) -> CoefficientPrior:
     """Read the prior that the user gave for the coefficient `name`."""
-    return CoefficientPrior(*_parse(text, name, _COEFFICIENT_LAWS))
+    return CoefficientPrior(*_parse(text, name, "a coefficient", _COEFFICIENT_LAWS))
 
 
 def parse_scale_prior(text: object, name: str) -> ScalePrior:
     """Read the prior that the user gave for the scale `name`."""
-    return ScalePrior(*_parse(text, name, _SCALE_LAWS))
+    return ScalePrior(*_parse(text, name, "a scale", _SCALE_LAWS))
+
+
+def parse_correlation_prior(text: object, name: str) -> CorrelationPrior:
+    """Read the prior that the user gave for the correlations `name`."""
+    return CorrelationPrior(*_parse(text, name, "correlations", _CORRELATION_LAWS))

@@ -45,7 +45,8 @@ class Ridge:
     def value(self, moves: Floats) -> Floats:
         """phi."""
         points = self.offset + moves
-        return self.weight * self.shape.value(points) - self.tilt * points
+        values: Floats = self.weight * self.shape.value(points) - self.tilt * points
+        return values
 
     def slope(self, moves: Floats) -> Floats:
         """phi'."""
@@ -114,13 +115,18 @@ class RidgeSum:
         """The sum of all rows at 0."""
         return float(self.energy(np.zeros((self.dimension, 1)))[0])
 
-    def energy_rounding(self) -> float:
+    def energy_rounding(self, most: float = MOST_ROUNDING) -> float:
         """An allowance for the rounding of `energy` near the origin. Too large a one refuses the model."""
         pieces = (piece for ridge in self.ridges for piece in ridge.pieces(_TILE))
         rounding = 16 * UNIT * sum(float(piece.magnitudes(np.zeros((1, 1)))[0].sum()) for piece in pieces)
-        if not rounding < MOST_ROUNDING:
+        if not rounding < most:
             raise NoExactRouteError("the counts, or their distance from the model, are too large for float64")
         return rounding
+
+    def dispersion(self, point: Floats) -> float:
+        """The rows' squared slopes over their curvatures: about 1 at the mode, if they scatter as a likelihood says."""
+        rows = [ridge.stand_in(ridge.design @ point[:, None]) for ridge in self.ridges]
+        return sum(float((row[1] ** 2).sum()) for row in rows) / sum(float(row[2].sum()) for row in rows)
 
     def convex_part(self) -> "RidgeSum":
         """The same without its non-convex rows. Those are never negative, so this density is larger."""

@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 from scipy.special import erfcx, expit, log_ndtr
 
+from montecert.models._arrays import Values, library
 from montecert.rounding import Floats
 
 # How far a stand-in rounds off a kink.
@@ -23,8 +24,13 @@ class Shape(ABC):
     cost = 2.0
 
     @abstractmethod
-    def value(self, points: Floats) -> Floats:
-        """F."""
+    def value(self, points: Values) -> Values:
+        """F, of a NumPy or a JAX array."""
+
+    @property
+    def coarse(self) -> "Shape":
+        """F plus a constant, quicker in JAX. Its errors are small beside 1, not beside F, so no proof may use it."""
+        return self
 
     @abstractmethod
     def slope(self, points: Floats) -> Floats:
@@ -51,17 +57,31 @@ class Shape(ABC):
         return self.value(points), self.slope(points), self.curvature(points)
 
 
+@dataclass(frozen=True)
 class Softplus(Shape):
     """log(1 + exp t), for the logit link."""
 
+    precise: bool = True
     cost = 14.0
 
-    def value(self, points: Floats) -> Floats:
+    def value(self, points: Values) -> Values:
+        if library(points) is not np:
+            return self._traced(points)
         # Several times faster than logaddexp, which NumPy does not vectorise.
         result = np.abs(points)
         np.log1p(np.exp(np.negative(result, out=result), out=result), out=result)
         result += np.maximum(points, 0.0)
         return result
+
+    def _traced(self, points: Values) -> Values:
+        # With abs and maximum, the two kinks' gradients would not add up to 1/2 at 0.
+        arrays, positive = library(points), points > 0
+        odds = arrays.exp(arrays.where(positive, -points, points))
+        return arrays.where(positive, points, 0.0) + (arrays.log1p(odds) if self.precise else arrays.log(1 + odds))
+
+    @property
+    def coarse(self) -> Shape:
+        return Softplus(precise=False)
 
     def slope(self, points: Floats) -> Floats:
         return expit(points)
@@ -85,8 +105,8 @@ class Exponential(Shape):
 
     cost = 7.0
 
-    def value(self, points: Floats) -> Floats:
-        return np.exp(points)
+    def value(self, points: Values) -> Values:
+        return library(points).exp(points)
 
     def slope(self, points: Floats) -> Floats:
         return np.exp(points)
@@ -100,8 +120,12 @@ class Exponential(Shape):
 class CentredExponential(Exponential):
     """exp t - 1, for positive counts: large ones then lose no digits near their own logarithm."""
 
-    def value(self, points: Floats) -> Floats:
-        return np.expm1(points)
+    def value(self, points: Values) -> Values:
+        return library(points).expm1(points)
+
+    @property
+    def coarse(self) -> Shape:
+        return Exponential()
 
 
 class Probit(Shape):
@@ -110,8 +134,12 @@ class Probit(Shape):
     cost = 25.0
     LEFT, RIGHT = -12.0, 8.0
 
-    def value(self, points: Floats) -> Floats:
-        return -log_ndtr(points)
+    def value(self, points: Values) -> Values:
+        if library(points) is np:
+            return -log_ndtr(points)
+        from montecert.models._special import log_normal_cdf
+
+        return -log_normal_cdf(points)
 
     def slope(self, points: Floats) -> Floats:
         return -math.sqrt(2 / math.pi) / erfcx(-points / math.sqrt(2))
@@ -163,7 +191,7 @@ def _probit_fourth_limits() -> tuple[float, float]:
 class Square(Shape):
     """t^2 / 2, for normal priors."""
 
-    def value(self, points: Floats) -> Floats:
+    def value(self, points: Values) -> Values:
         return points * points / 2
 
     def slope(self, points: Floats) -> Floats:
@@ -184,8 +212,8 @@ class Absolute(Shape):
 
     smooth = False
 
-    def value(self, points: Floats) -> Floats:
-        return np.abs(points)
+    def value(self, points: Values) -> Values:
+        return abs(points)
 
     def slope(self, points: Floats) -> Floats:
         return np.sign(points)
@@ -214,8 +242,8 @@ class StudentLog(Shape):
     convex = False
     cost = 10.0
 
-    def value(self, points: Floats) -> Floats:
-        return (self.freedom + 1) / 2 * np.log1p(points * points / self.freedom)
+    def value(self, points: Values) -> Values:
+        return (self.freedom + 1) / 2 * library(points).log1p(points * points / self.freedom)
 
     def slope(self, points: Floats) -> Floats:
         return (self.freedom + 1) * points / (self.freedom + points**2)

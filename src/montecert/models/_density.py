@@ -1,0 +1,154 @@
+"""A formula model as a JAX `Density`. The position is laid out as the reported values are."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+import jax.numpy as jnp
+import numpy as np
+
+from montecert.densities import Density, Layer, Observed
+from montecert.models._arrays import Values
+from montecert.models._exact_fit import refuse_exact_fit
+from montecert.models._group_prior import BlockPrior
+from montecert.models._parts import Parts
+from montecert.models._row_densities import ROW_DENSITIES
+from montecert.models._start import find_start
+from montecert.models._totals import total_likelihood
+from montecert.variables import Axis, Variable
+
+
+def _take(vector: Values, variable: Variable) -> Values:
+    return vector[variable.span].reshape(variable.shape)
+
+
+def observed(parts: Parts) -> Observed:
+    """The log likelihood of each row, as a function of the reported values."""
+    outcome, rows, uncentring = parts.outcome, parts.rows, parts.description.uncentring
+    variables = {variable.name: variable for variable in parts.description.variables}
+    # Uncentring only adds slopes to intercepts, so this is its inverse.
+    centring = 2 * np.eye(len(uncentring)) - uncentring
+    if outcome.ordered:
+        rows = replace(rows, design=rows.design[:, 1:])
+
+    def log_likelihood(values: Values) -> Values:
+        values = jnp.asarray(values)
+        coefficients = centring @ values[: len(centring)]
+        own = {name: _take(values, variables[name]) for name in parts.priors.own}
+        if outcome.ordered:
+            own["threshold"], coefficients = coefficients[: outcome.thresholds], coefficients[outcome.thresholds :]
+        elif outcome.categories:
+            coefficients = coefficients.reshape(-1, len(outcome.categories))
+        predictor = rows.predict(coefficients, [_take(values, variables[name]) for name in parts.effects])
+        return ROW_DENSITIES[parts.family.name](outcome, parts.link, predictor, own)
+
+    variable = Variable(outcome.name, "deterministic", 0, (Axis(tuple(parts.positions.tolist()), "row"),))
+    return Observed(log_likelihood, (variable,), {outcome.name: outcome.values})
+
+
+class _Posterior:
+    """Functions of the position. An effect's coordinate is the effect over the guess at its scale."""
+
+    def __init__(self, parts: Parts) -> None:
+        self.parts, self.start = parts, find_start(parts)
+        self.variables = {variable.name: variable for variable in parts.description.variables}
+        centre, basis, gaps = self.start.centre, self.start.basis, len(self.start.gaps)
+        self.prior = parts.coefficient_prior.along(centre, basis)
+        self.units = [self.start.scales[f"{name}_sigma"] for name in parts.effects]
+        rows = parts.rows
+        if parts.outcome.ordered:
+            # The intercept's column carries the anchoring threshold, which the predictor is measured from.
+            rows = replace(rows, design=rows.design * np.r_[-1.0, np.ones(rows.design.shape[1] - 1)])
+        if not parts.outcome.categories:
+            rows = rows.along(centre[gaps:], basis[gaps:, gaps:])
+        self.likelihood = total_likelihood(parts.family.name, parts.link, rows, parts.outcome)
+
+    def _free(self, position: Values) -> Values:
+        """The vector that the coefficients are linear in."""
+        gaps, free = self.start.gaps, position[: len(self.start.centre)]
+        return jnp.concatenate([gaps * jnp.exp(free[: len(gaps)]), free[len(gaps) :]]) if len(gaps) else free
+
+    def _blocks(self, position: Values) -> list[BlockPrior]:
+        blocks, used = [], dict.fromkeys(self.parts.priors.correlations, 0)
+        for block in self.parts.blocks:
+            names = [self.parts.effects[at] for at in block.members]
+            effects = [_take(position, self.variables[name]) for name in names]
+            log_scales = jnp.stack([_take(position, self.variables[f"{name}_sigma"]) for name in names])
+            angles, concentration = None, 1.0
+            if pairs := math.comb(len(names), 2):
+                name = block.correlation
+                angles = _take(position, self.variables[name])[used[name] : used[name] + pairs]
+                concentration = self.parts.priors.correlations[name].arguments[0]
+                used[name] += pairs
+            blocks.append(BlockPrior(effects, log_scales, angles, concentration))
+        return blocks
+
+    def _effects(self, position: Values) -> list[Values]:
+        pairs = zip(self.parts.effects, self.units, strict=True)
+        return [unit * _take(position, self.variables[name]) for name, unit in pairs]
+
+    def _log_scales(self, position: Values) -> dict[str, Values]:
+        guesses = self.start.scales.items()
+        return {name: math.log(guess) + _take(position, self.variables[name]) for name, guess in guesses}
+
+    def terms(self, position: Values) -> dict[str, Values]:
+        """The log likelihood and each log prior, with Jacobians."""
+        position, parts, gaps = jnp.asarray(position), self.parts, len(self.start.gaps)
+        free, log_scales = self._free(position), self._log_scales(position)
+        own, coefficients = {name: jnp.exp(log_scales[name]) for name in parts.priors.own}, free[gaps:]
+        if parts.outcome.ordered:
+            own["threshold"] = self.start.basis[: gaps + 1, :gaps] @ free[:gaps]
+        elif parts.outcome.categories:
+            coefficients = (self.start.centre + self.start.basis @ free).reshape(-1, len(parts.outcome.categories))
+        terms = {parts.outcome.name: self.likelihood(coefficients, self._effects(position), own)}
+        energies = [ridge.shape.value(ridge.design @ free + ridge.offset[:, 0]).sum() for ridge in self.prior.ridges]
+        terms["the prior of the coefficients"] = (position[:gaps].sum() if gaps else 0.0) - sum(energies)
+        for name, prior in parts.priors.scales.items():
+            terms[f"the prior of {name}"] = prior.distribution.log_density(log_scales[name]).sum()
+        for block, law in zip(parts.blocks, self._blocks(position), strict=True):
+            terms[f"the prior of {', '.join(parts.effects[at] for at in block.members)}"] = law.log_density()
+        return terms
+
+    def log_density(self, position: Values) -> Values:
+        """The sum of the terms."""
+        return sum(self.terms(position).values())
+
+    def values(self, position: Values) -> Values:
+        """The reported values."""
+        position, uncentring = jnp.asarray(position), self.parts.description.uncentring
+        coefficients = uncentring @ self.start.centre + (uncentring @ self.start.basis) @ self._free(position)
+        scales = map(jnp.exp, self._log_scales(position).values())
+        correlations = [block.correlations() for block in self._blocks(position) if len(block.effects) > 1]
+        return jnp.concatenate(
+            [one.ravel() for one in (coefficients, *self._effects(position), *scales, *correlations)]
+        )
+
+    def _conditional(self, block: int, column: int, position: Values) -> tuple[Values, Values]:
+        location, log_scale = next(islice(self._blocks(jnp.asarray(position))[block].conditionals(), column, None))
+        return location.ravel(), jnp.broadcast_to(jnp.exp(log_scale), location.shape).ravel()
+
+    def layers(self) -> tuple[Layer, ...]:
+        """One for each group term."""
+        return tuple(
+            Layer(np.r_[self.variables[self.parts.effects[member]].span], partial(self._conditional, at, column))
+            for at, block in enumerate(self.parts.blocks)
+            for column, member in enumerate(block.members)
+        )
+
+
+def density(parts: Parts) -> Density:
+    """The posterior, once it is known to be proper and within the reach of float64."""
+    refuse_exact_fit(parts)
+    posterior, variables, rows = _Posterior(parts), parts.description.variables, observed(parts)
+    coordinates = tuple(name for one in sorted(variables, key=lambda one: one.start) for name in one.scalars)
+    return Density(
+        log_density=posterior.log_density,
+        start=np.zeros(len(coordinates)),
+        coordinates=coordinates,
+        values=posterior.values,
+        variables=variables,
+        layers=posterior.layers(),
+        observed=replace(rows, log_likelihood=lambda position: rows.log_likelihood(posterior.values(position))),
+        terms=posterior.terms,
+    )

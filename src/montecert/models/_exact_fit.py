@@ -1,0 +1,83 @@
+"""Refuse a model that can fit its outcome exactly, so that its noise shrinks to nothing."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import lsqr
+from scipy.special import logit
+
+from montecert.errors import InputError
+from montecert.models._parts import Parts
+from montecert.models._rows import Rows
+from montecert.models._summary import summarise
+from montecert.rounding import UNIT, Floats
+
+# The families whose noise can vanish, and their links.
+_LINKS = {"gaussian": np.positive, "student-t": np.positive, "gamma": np.log, "beta": logit}
+_ROUNDING = 1000 * UNIT
+
+
+def _residual_and_spare_rows(rows: Rows, size: float) -> tuple[bool, int]:
+    """Whether a residual is left when each cell has effects of its own, and how many rows exceed the rank."""
+    between, triangle = summarise(rows)
+    lengths = np.linalg.norm(rows.design, axis=0)
+    matrix = triangle[:, :-1] / np.where(lengths > 0, lengths, 1.0)
+    left, sizes, _ = np.linalg.svd(matrix, full_matrices=False)
+    left, sizes = left[:, sizes > 1e-12], sizes[sizes > 1e-12]
+    shares = triangle[:, -1] @ left
+    residual = np.linalg.norm(triangle[:, -1] - left @ shares)
+    rank = len(sizes) + int(np.any(between.values, axis=0).sum())
+    return bool(residual > _ROUNDING * (size + np.abs(shares / sizes).sum())), len(rows.offset) - rank
+
+
+def _crossed_terms_fit(rows: Rows, size: float) -> bool:
+    """Whether the group terms, all together, leave no residual though there are more rows than their rank."""
+    count = len(rows.offset)
+    terms = zip(rows.values, rows.codes, strict=True)
+    blocks = [sparse.csr_array((values, (np.arange(count), codes))) for values, codes in terms]
+    matrix = sparse.hstack([sparse.csr_array(rows.design), *blocks], format="csr")
+    lengths = np.sqrt(matrix.power(2).sum(axis=0))
+    matrix = matrix @ sparse.diags_array(1 / np.where(lengths > 0, lengths, 1.0))
+
+    def fits(target: Floats, tolerance: float) -> bool:
+        solution = lsqr(matrix, target, atol=1e-15, btol=1e-15, conlim=0, iter_lim=500)[0]
+        return bool(np.linalg.norm(matrix @ solution - target) <= tolerance)
+
+    # If any outcome at all can be fitted, the prior of the effects keeps the likelihood bounded.
+    return fits(rows.offset, _ROUNDING * size) and not fits(np.sin(np.arange(count) ** 2.0 + 1), 1e-6)
+
+
+def _fits_exactly(rows: Rows, size: float) -> bool:
+    same = ([np.array_equal(codes, other) for other in rows.codes] for codes in rows.codes)
+    factors = dict.fromkeys(tuple(np.flatnonzero(marks)) for marks in same)
+    for terms in [(), *factors]:
+        part = replace(rows, codes=tuple(rows.codes[at] for at in terms), values=tuple(rows.values[at] for at in terms))
+        residual, spare = _residual_and_spare_rows(part, size)
+        if spare > 0 and not residual:
+            return True
+    return len(factors) > 1 and not _residual_and_spare_rows(rows, size)[0] and _crossed_terms_fit(rows, size)
+
+
+def refuse_exact_fit(parts: Parts) -> None:
+    """Raise an `InputError` if the likelihood grows without bound as the noise goes to 0."""
+    family, outcome, rows = parts.family.name, parts.outcome, parts.rows
+    if family not in _LINKS or outcome.errors is not None:
+        return
+    linked = _LINKS[family](outcome.values)
+    limit = "sigma goes to 0" if parts.link == "identity" else f"{parts.family.parameters[0]} grows"
+    # Outside the identity link, an outcome's relative rounding is an absolute one on the link's scale.
+    size = float(np.linalg.norm(np.abs(linked) + np.abs(rows.offset) + (parts.link != "identity")))
+    if _fits_exactly(replace(rows, offset=rows.offset - linked), size):
+        raise InputError(
+            f"The model fits {outcome.name!r} exactly, as far as float64 can tell, so the likelihood has no bound "
+            f"as {limit} and there is no posterior to sample. Look for predictors or groups that determine the "
+            "outcome. An outcome that is far from zero may need a constant subtracted."
+        )
+    if family == "student-t" and rows.design.size:
+        values, counts = np.unique(outcome.values - rows.offset, return_counts=True)
+        if 2 * counts.max() > len(linked) + rows.design.shape[1]:
+            raise InputError(
+                f"{outcome.name!r} is {values[counts.argmax()]:g} in {counts.max():,} of {len(linked):,} rows. The "
+                "student-t family can fit those exactly and call the rest outliers, so its posterior is improper."
+            )

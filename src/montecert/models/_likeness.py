@@ -1,0 +1,72 @@
+"""For each family, a convex likelihood of the coefficients alone that is collinear or separated when the real one is.
+
+It finds those faults, and says roughly where the coefficients lie. For binomial and Poisson outcomes it is exact.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from montecert.errors import InputError
+from montecert.models._design import MOST_CELLS
+from montecert.models._likelihoods import assemble, binomial_likelihood, binomial_rows, poisson_likelihood
+from montecert.models._outcomes import Outcome
+from montecert.models._ridges import Ridge, RidgeSum
+from montecert.models._shapes import CentredExponential
+from montecert.rounding import Floats
+
+_AMPLE_CELLS = 10_000_000
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """`data` is a likelihood, or for least squares a matrix whose last column is the outcome."""
+
+    data: RidgeSum | Floats
+    # Whether it has a row for each observation, and is right only up to a factor that their scatter gives.
+    dispersed: bool = False
+    separable: bool = True
+    # If it leaves rows out, it cannot show that the whole table is collinear or separated.
+    whole: bool = True
+
+
+def _contrasts(design: Floats, offset: Floats, outcome: Outcome, link: str, *, whole: bool) -> Likeness:
+    """An outcome with several levels as many binary ones: its level against each other, or against each threshold."""
+    cuts, columns = len(outcome.levels) - 1, design.shape[1]
+    cells = len(design) * cuts * (columns + cuts if outcome.ordered else columns * cuts)
+    if whole and cells > MOST_CELLS:
+        raise InputError("The model is too large to check that flat priors give a proper posterior. Use normal priors.")
+    stride = 1 if whole else 1 + cells // _AMPLE_CELLS
+    rows = np.repeat(np.argsort(outcome.values, kind="stable")[::stride], cuts)
+    codes, turns = outcome.values[rows].astype(np.intp), np.arange(len(rows)) % cuts
+    # Each observation is used several times.
+    weights = np.full(len(rows), 2 * stride / (cuts + 1))
+    if outcome.ordered:
+        design, offset, successes = np.c_[np.eye(cuts)[turns], -design[rows, 1:]], -offset[rows], codes <= turns
+    else:
+        indicators = np.eye(cuts + 1)[:, 1:]
+        signs = indicators[codes] - indicators[turns + (turns >= codes)]
+        design = (design[rows, :, None] * signs[:, None]).reshape(len(rows), -1)
+        offset, successes = offset[rows] * signs.sum(axis=1), np.ones(len(rows), bool)
+    return Likeness(binomial_likelihood(design, offset, weights * successes, weights, link), whole=stride == 1)
+
+
+def likeness_of(family: str, link: str, design: Floats, offset: Floats, outcome: Outcome, *, whole: bool) -> Likeness:
+    """The family's likeness. Unless it must be `whole`, a very large one keeps only some rows."""
+    values, ones = outcome.values, np.ones_like(outcome.values)
+    if link == "identity":
+        return Likeness(np.c_[design, values - offset] / outcome.noise[:, None])
+    if outcome.levels:
+        return _contrasts(design, offset, outcome, link, whole=whole)
+    if outcome.trials is not None:
+        return Likeness(binomial_likelihood(design, offset, values, outcome.trials, link))
+    if family == "poisson":
+        return Likeness(poisson_likelihood(design, offset, values))
+    if family == "gamma":
+        column = ones[:, None]
+        pieces = [(ones > 0, Ridge(CentredExponential(), -column, np.log(values)[:, None], column, column))]
+    else:
+        # With alpha = 1, a negative binomial count is the number of successes before one failure.
+        pieces = binomial_rows(values, 1 - values if family == "beta" else ones, "logit")
+    data = RidgeSum(tuple(assemble(pieces, design, offset)), 0.0, design.shape[1])
+    return Likeness(data, dispersed=True, separable=family == "negative-binomial")

@@ -1,0 +1,41 @@
+"""Everything that is known of a formula model before a route is chosen."""
+
+from dataclasses import dataclass
+
+from montecert.models._description import Description
+from montecert.models._design import Block
+from montecert.models._families import Family
+from montecert.models._identification import Identification
+from montecert.models._likeness import Likeness
+from montecert.models._outcomes import Outcome
+from montecert.models._prior_choice import PriorChoice
+from montecert.models._priors import prior_ridges
+from montecert.models._ridges import RidgeSum
+from montecert.models._rows import Rows
+from montecert.rounding import Integers
+
+
+@dataclass(frozen=True)
+class Parts:
+    """A checked model. The design in `rows` is centred if the description's `uncentring` says so."""
+
+    description: Description
+    family: Family
+    link: str
+    outcome: Outcome
+    rows: Rows
+    # Where each row stood in the user's table.
+    positions: Integers
+    # The name of each group term's effects, and which terms are correlated.
+    effects: tuple[str, ...]
+    blocks: tuple[Block, ...]
+    priors: PriorChoice
+    likeness: Likeness
+    identification: Identification
+
+    @property
+    def coefficient_prior(self) -> RidgeSum:
+        """The joint prior of the sampled coefficients."""
+        priors = self.priors.coefficients.values()
+        ridges = prior_ridges(dict(enumerate(priors)), len(priors))
+        return RidgeSum(ridges, sum(prior.log_peak for prior in priors), len(priors))

@@ -1,0 +1,101 @@
+"""Each family's whole log likelihood in JAX, up to a constant, from as few rows as it allows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import jax.numpy as jnp
+import numpy as np
+
+from montecert.models._arrays import Values
+from montecert.models._likelihoods import Piece, binomial_rows, poisson_rows
+from montecert.models._outcomes import Outcome
+from montecert.models._row_densities import (
+    ROW_DENSITIES,
+    Own,
+    negative_binomial_constants,
+    negative_binomial_energy,
+)
+from montecert.models._rows import Rows
+from montecert.models._shapes import Square
+from montecert.models._summary import summarise
+
+# A function of the coefficients, each group term's effects and the family's own parameters.
+Total = Callable[[Values, Sequence[Values], Own], Values]
+# Up to this total weight, an error of one part in 1e16 of each row's weight cannot be seen.
+_MOST_COARSE_WEIGHT = 1e10
+
+
+def _gaussian(rows: Rows, outcome: Outcome) -> Total:
+    residuals = replace(rows, offset=rows.offset - outcome.values).times(1 / outcome.noise)
+    between, triangle = summarise(residuals)
+    within = Rows(triangle[:, :-1], triangle[:, -1])
+    summarised = between.offset.size < len(outcome.values)
+
+    def total(coefficients: Values, effects: Sequence[Values], own: Own) -> Values:
+        energy = Square().value(within.predict(coefficients, ())).sum() if summarised else 0.0
+        if effects:
+            energy += Square().value((between if summarised else residuals).predict(coefficients, effects)).sum()
+        return -energy / own["sigma"] ** 2 - len(outcome.values) * jnp.log(own["sigma"]) if own else -energy
+
+    return total
+
+
+def _from_pieces(rows: Rows, pieces: list[Piece]) -> Total:
+    """The pieces' shapes differ by a constant at most, so they are evaluated as one."""
+    index = np.concatenate([np.flatnonzero(mask) for mask, _ in pieces])
+    order = np.argsort(index, kind="stable")
+    columns = np.vstack([np.hstack([one.design, one.offset, one.weight, one.tilt]) for _, one in pieces])
+    signs, offsets, weights, tilts = columns[order].T.copy()
+    rows = rows[index[order]]
+    rows = replace(rows, offset=rows.offset + signs * offsets).times(signs)
+    shape = pieces[0][1].shape.coarse if weights.sum() < _MOST_COARSE_WEIGHT else pieces[0][1].shape
+    tilted = tilts.any()
+
+    def total(coefficients: Values, effects: Sequence[Values], own: Own) -> Values:
+        points = rows.predict(coefficients, effects)
+        energies = weights * shape.value(points)
+        return -(energies - tilts * points if tilted else energies).sum()
+
+    return total
+
+
+def _negative_binomial(rows: Rows, outcome: Outcome) -> Total:
+    rows, _, (counts, copies) = rows.merged(outcome.values, np.ones_like(outcome.values))
+    distinct, repeats = np.unique(outcome.values[outcome.values > 0], return_counts=True)
+    # Padding lets similar tables share one compilation.
+    padding = (0, 2 ** len(distinct).bit_length() - len(distinct) if len(distinct) < 64 else -len(distinct) % 64)
+    distinct, repeats = np.pad(distinct, padding, constant_values=1), np.pad(repeats.astype(np.float64), padding)
+
+    def total(coefficients: Values, effects: Sequence[Values], own: Own) -> Values:
+        alpha = own["alpha"]
+        energies = negative_binomial_energy(
+            counts, copies * alpha, rows.predict(coefficients, effects) - jnp.log(alpha)
+        )
+        return (repeats * negative_binomial_constants(distinct, alpha)).sum() - energies.sum()
+
+    return total
+
+
+def total_likelihood(family: str, link: str, rows: Rows, outcome: Outcome) -> Total:
+    """The log likelihood."""
+    values, ones = outcome.values, np.ones_like(outcome.values)
+    if family == "gaussian":
+        return _gaussian(rows, outcome)
+    if family == "negative-binomial":
+        return _negative_binomial(rows, outcome)
+    if family == "poisson":
+        rows, _, (counts, copies) = rows.merged(values, ones)
+        return _from_pieces(rows, poisson_rows(counts, copies))
+    if outcome.trials is not None:
+        rows, _, (successes, failures) = rows.merged(values, outcome.trials - values)
+        return _from_pieces(rows, binomial_rows(successes, failures, link))
+    if link == "identity":
+        # An outcome far from zero would otherwise round the predictor at every step.
+        rows, values = replace(rows, offset=rows.offset - values), 0 * values
+    rows, originals, (copies,) = rows.merged(ones, apart=[values])
+    outcome = replace(outcome, values=values[originals])
+
+    def total(coefficients: Values, effects: Sequence[Values], own: Own) -> Values:
+        return (copies * ROW_DENSITIES[family](outcome, link, rows.predict(coefficients, effects), own)).sum()
+
+    return total
