@@ -7,8 +7,11 @@ from montecert.certificate import Certificate, Grade, Hypothesis, Status
 from montecert.errors import EnvelopeError, InputError, NoExactRouteError
 
 if TYPE_CHECKING:
+    from montecert.densities.numpyro import from_numpyro
+    from montecert.densities.pymc import from_pymc
     from montecert.results import Posterior
-    from montecert.runs import fit
+    from montecert.runs.formula import fit
+    from montecert.runs.own_model import sample
 
 __all__ = [
     "Certificate",
@@ -20,10 +23,19 @@ __all__ = [
     "Posterior",
     "Status",
     "fit",
+    "from_numpyro",
+    "from_pymc",
+    "sample",
 ]
 
-# These load NumPy, SciPy and pandas, so they wait until they are asked for.
-_HOMES = {"Posterior": "montecert.results", "fit": "montecert.runs"}
+# These load NumPy, and JAX or pandas, so they wait until they are asked for.
+_HOMES = {
+    "Posterior": "montecert.results",
+    "fit": "montecert.runs.formula",
+    "sample": "montecert.runs.own_model",
+    "from_numpyro": "montecert.densities.numpyro",
+    "from_pymc": "montecert.densities.pymc",
+}
 
 
 def __getattr__(name: str) -> Any:

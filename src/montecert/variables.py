@@ -5,7 +5,11 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Literal
 
-__all__ = ["Axis", "Role", "Variable", "numbered"]
+from montecert.errors import InputError
+
+__all__ = ["Axis", "Role", "Variable", "check_size", "numbered"]
+
+_MOST_VALUES = 500_000_000
 
 # The first three are a formula's, and the last two a user's own model's. A scale is any parameter of a family or
 # of a group term's prior.
@@ -50,3 +54,9 @@ class Variable:
         if not self.axes:
             return [self.name]
         return [f"{self.name}[{', '.join(map(str, parts))}]" for parts in product(*(one.labels for one in self.axes))]
+
+
+def check_size(draws: int, values: int) -> None:
+    """Refuse a run whose draws would not fit in memory."""
+    if draws * values > _MOST_VALUES:
+        raise InputError(f"{draws:,} draws of {values:,} values each pass the limit of {_MOST_VALUES:,} numbers.")

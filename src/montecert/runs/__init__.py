@@ -1,5 +1,4 @@
-"""The verbs that users call: choose a route, then drive it."""
+"""The verbs that users call: choose a route, then drive it.
 
-from montecert.runs._fit import fit
-
-__all__ = ["fit"]
+Each verb has its own module, so that `fit` need not load JAX, nor `sample` pandas.
+"""

@@ -1,7 +1,6 @@
 """Cut a run into chunks, each with its own seed, and hand them to an executor."""
 
 import math
-import os
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import nullcontext
@@ -10,13 +9,10 @@ import numpy as np
 
 from montecert.exact import Plan, draw
 from montecert.rounding import Floats
+from montecert.runs._request import cores
 
 # Nominal seconds of work in a chunk: short enough to answer Ctrl-C, long enough to fill the batches.
 _CHUNK = 0.25
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def drive(
@@ -36,7 +32,7 @@ def drive(
     # Once glibc has freed a block this large it keeps freed memory, which spares each batch its page faults.
     np.empty(31 * 2**20, np.uint8)
     points, proposals = np.empty((plan.dimension, draws)), 0
-    with nullcontext(executor) if executor else ThreadPoolExecutor(_cores()) as pool:
+    with nullcontext(executor) if executor else ThreadPoolExecutor(cores()) as pool:
         pending = [
             pool.submit(draw, plan.envelope, child, stop - start, plan.acceptance)
             for child, start, stop in zip(seed.spawn(count), edges, edges[1:], strict=False)

@@ -1,0 +1,168 @@
+"""Find out what is wrong with a density, and name the variable."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import numpy as np
+
+from montecert.chains._climb import usable
+from montecert.chains._kernel import Kernel, Move
+from montecert.chains._metric import Metric
+from montecert.chains._program import advance, turning
+from montecert.densities import Density
+from montecert.errors import InputError
+from montecert.rounding import Floats
+
+# An energy error past this is a divergence.
+DIVERGENT = 1000.0
+NAN_ADVICE = (
+    "A common cause is jnp.where around a sqrt, log or division that is invalid in the branch not taken: "
+    "make its argument safe too."
+)
+
+
+def listed(names: Iterable[str]) -> str:
+    """The first few names, quoted."""
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(map(repr, distinct[:4])) + (f" and {len(distinct) - 4:,} more" if len(distinct) > 4 else "")
+
+
+def invalid_start(density: Density, kernel: Kernel, start: Floats) -> InputError:
+    """The error for a start, as a column, at which the density or its gradient is not finite."""
+    (value,), gradient = kernel.evaluate(kernel.identity, start)
+    names = np.array(density.coordinates)
+    broken = names[~np.isfinite(gradient[:, 0])].tolist()
+    if np.isfinite(value) and broken:
+        return InputError(f"The gradient of the log density is NaN or infinite for {listed(broken)}. {NAN_ADVICE}")
+    problem = f"The log density is {'NaN' if np.isnan(value) else f'{value:.3g}'} at the start"
+    if density.terms:
+        terms = jax.jit(density.terms)(density.start)
+        if culprits := [name for name, term in terms.items() if not np.isfinite(term).all()]:
+            return InputError(f"{problem}, in the term for {listed(culprits)}. Check its parameters, or give init.")
+    variables = np.array([name.partition("[")[0] for name in density.coordinates])
+    for chosen in [
+        *np.eye(min(len(names), 64), len(names), dtype=bool),
+        *(variables == one for one in np.unique(variables)[:64]),
+    ]:
+        trials = np.where(
+            chosen[:, None], np.c_[start + 1, start - 1, np.tile([0.0, 0.5, 1.0, -1.0, 10.0], (len(start), 1))], start
+        )
+        if np.isfinite(kernel.evaluate(kernel.identity, trials)[0]).any():
+            return InputError(
+                f"{problem}, because of {listed(names[chosen].tolist())}. Give an init inside the support."
+            )
+    return InputError(f"{problem}, for {listed(broken or variables.tolist())}. Check init, and the data for NaN.")
+
+
+@dataclass(frozen=True)
+class Obstacles:
+    """Why some trajectories ended in a NaN or an infinity."""
+
+    # The share that met an edge of the support. The others diverged.
+    edges: float = 0.0
+    # A NaN that borders on the posterior's mass, so that the draws may miss part of it.
+    fault: str | None = None
+
+
+def _first_failures(kernel: Kernel, metric: Metric, moves: Sequence[Move], rotation: float) -> tuple[Floats, ...]:
+    """Replay the moves: the last good point and the first bad one of those that were calm till then."""
+    point, momentum = np.column_stack([one.point for one in moves]), np.column_stack([one.momentum for one in moves])
+    value, gradient = kernel.evaluate(metric, point)
+    energy = (momentum**2).sum(axis=0) / 2 - value
+    state, turn = (point, momentum, gradient, value), turning(np.array([one.size for one in moves]), rotation)
+    inside, outside = point.copy(), point.copy()
+    calm, failed = np.ones(len(moves), bool), np.zeros(len(moves), bool)
+    for _ in range(max(one.steps for one in moves)):
+        before, state = state[0], advance(partial(kernel.evaluate, metric), state, turn, rotation)
+        new = calm & ~failed & ~(np.isfinite(state[3]) & np.isfinite(state[2]).all(axis=0))
+        inside[:, new], outside[:, new] = before[:, new], state[0][:, new]
+        failed |= new
+        calm &= failed | (np.abs((state[1] ** 2).sum(axis=0) / 2 - state[3] - energy) < 30)
+        if (failed | ~calm).all():
+            break
+    return inside[:, failed], outside[:, failed]
+
+
+def obstacles(
+    kernel: Kernel, metric: Metric, moves: Sequence[Move], rotation: float, names: Sequence[str]
+) -> Obstacles:
+    """Locate where each failed move left the finite density, and see whether there is mass right up to that edge."""
+    moves = moves[: kernel.workers.width]
+    inside, outside = _first_failures(kernel, metric, moves, rotation) if moves else np.zeros((2, 0))
+    if not inside.size:
+        return Obstacles()
+    level = edge = kernel.evaluate(metric, inside)[0]
+    edges = np.zeros(len(level), bool)
+    for halving in range(40):
+        middle = (inside + outside) / 2
+        values, gradients = kernel.evaluate(metric, middle)
+        good = np.isfinite(values) & np.isfinite(gradients).all(axis=0)
+        inside, outside, edge = (
+            np.where(good, middle, inside),
+            np.where(good, outside, middle),
+            np.where(good, values, edge),
+        )
+        if halving == 5:
+            edges = edge > level - 30
+    values, gradients = kernel.evaluate(metric, outside)
+    share = float(edges.sum() / len(moves))
+    faulty = np.flatnonzero((edge > level - 12) & (values != -np.inf))
+    if not len(faulty):
+        return Obstacles(share)
+    at = faulty[0]
+    bad, good = metric.position(outside[:, [at]]), metric.position(moves[0].point[:, None])
+    value, gradient = kernel.evaluate(kernel.identity, bad)
+    if np.isfinite(value[0]) and len(culprits := np.flatnonzero(~np.isfinite(gradient[:, 0]))):
+        where = listed(names[one] for one in culprits)
+        return Obstacles(
+            share,
+            f"The gradient is NaN or infinite for {where} in part of the posterior, which the chains cannot enter. {NAN_ADVICE}",
+        )
+    # The coordinates that lead back to a finite density on their own.
+    tried = np.argsort(-np.abs((bad - good) / metric.widths)[:, 0])[:256]
+    trials = np.repeat(bad, len(tried), axis=1)
+    trials[tried, np.arange(len(tried))] = good[tried, 0]
+    culprits = tried[usable(*kernel.evaluate(kernel.identity, trials))]
+    where = listed(names[one] for one in (culprits if len(culprits) else tried))
+    kind = "infinite" if values[at] == np.inf else "NaN"
+    return Obstacles(
+        share,
+        f"The log density is {kind} at values of {where} right beside the posterior's mass. If those are outside the support, return -inf there.",
+    )
+
+
+def check_proper(kernel: Kernel, positions: Floats, gradients: Floats, names: Sequence[str]) -> None:
+    """Refuse a density that does not fall along some line. A proper one has a finite integral on almost every line.
+
+    The lines tried are those along which the chains, at these positions, have spread or meet no force.
+    """
+    size, base = len(positions), positions[:, -1:]
+    spread, force = positions.std(axis=1) + 1e-300, np.sqrt((gradients**2).mean(axis=1))
+    loose = np.union1d(np.argsort(-spread)[:4], np.argsort(force)[:4])
+    directions = np.zeros((size, len(loose)))
+    directions[loose, np.arange(len(loose))] = np.maximum(spread[loose], 1)
+    others = [(positions - base)[:, np.argmax(np.linalg.norm(positions - base, axis=0))], base[:, 0]]
+    if size < positions.shape[1] / 2 and size <= 300:
+        unit = np.where(force > 0, force, 1)
+        others.append(np.linalg.svd(gradients[:, -4 * size :] / unit[:, None], full_matrices=False)[0][:, -1] / unit)
+    directions = np.c_[directions, *(one / (np.abs(one).max() + 1e-300) * max(spread.max(), 1) for one in others)]
+    directions = directions[:, directions.any(axis=0)]
+    directions = np.c_[directions, -directions]
+    level = kernel.evaluate(kernel.identity, base)[0][0]
+    middle = np.zeros(0)
+    for distance in (1e1, 1e3, 1e6, 1e9):
+        values = kernel.evaluate(kernel.identity, base + distance * directions)[0]
+        # Falling as 1 / distance is the slowest that a proper density must beat.
+        kept = np.isfinite(values) & (values > level - np.log(distance) - 5)
+        if distance == 1e9:
+            kept &= values > middle - 1.01 * np.log(1e3)
+        directions, middle = directions[:, kept], values[kept]
+        if not kept.any():
+            return
+    culprits = np.flatnonzero(np.abs(directions[:, 0]) > 1e-3 * np.abs(directions[:, 0]).max())
+    raise InputError(
+        f"The posterior is improper: its density does not fall off along {listed(names[at] for at in culprits)}. "
+        f"Give {'it a proper prior' if len(culprits) == 1 else 'them proper priors'}."
+    )

@@ -1,0 +1,63 @@
+"""Measure whether data that was rounded to float32 has lost digits that the posterior depends on."""
+
+from collections.abc import Sequence
+from copy import copy
+from typing import Any
+
+import jax
+import numpy as np
+
+from montecert.chains._faults import listed
+from montecert.chains._warm_up import WarmUp
+
+# The largest shift, in posterior standard deviations, that rounding may cause.
+_HARMLESS = 0.02
+
+
+def _rounding(array: Any) -> Any:
+    """The most that each entry may have lost, or None if the array shows no sign of rounding."""
+    if not jax.numpy.issubdtype(array.dtype, np.floating):
+        return None
+    wide, narrow = np.asarray(array, np.float64), array.dtype.itemsize < 8
+    # JAX widens some float32 arrays on sight, so large values that all happen to fit float32 are suspect too.
+    if not narrow and not (
+        wide.size > 1 and np.abs(wide).max() >= 2**16 and np.array_equal(wide, wide.astype(np.float32))
+    ):
+        return None
+    precision = float(jax.numpy.finfo(array.dtype if narrow else np.float32).eps)  # type: ignore[no-untyped-call]
+    # Whole numbers that the format can tell apart were most likely exact.
+    if np.array_equal(wide, np.round(wide)) and np.abs(wide[np.isfinite(wide)]).max(initial=0) * precision < 1:
+        return None
+    return np.where(np.isfinite(wide), np.abs(wide) * precision, 0)
+
+
+def rounding_effect(mode: WarmUp, names: Sequence[str]) -> tuple[bool, str] | None:
+    """Whether rounded data make the run unreliable, and a note that says so."""
+    kernel, arrays = copy(mode.kernel), list(mode.kernel.graph.data.values())
+    losses = list(map(_rounding, arrays))
+    if all(loss is None for loss in losses):
+        return None
+    plain, generator, shifts = kernel.evaluate(mode.metric, mode.points)[1], np.random.default_rng(0), []
+    for _ in range(6):
+        kernel.data = jax.device_put(
+            [
+                array
+                if loss is None
+                else (np.asarray(array) + loss * generator.choice([-1, 1], loss.shape)).astype(array.dtype)
+                for array, loss in zip(arrays, losses, strict=True)
+            ]
+        )
+        change = np.nan_to_num(kernel.evaluate(mode.metric, mode.points)[1] - plain)
+        # A change in the whitened gradient moves the posterior that far. Rounding errs by about a quarter of the step tried.
+        shifts.append(
+            np.abs(mode.metric.position(change) - mode.metric.centre).mean(axis=1) / mode.metric.widths[:, 0] / 4
+        )
+    shift = np.mean(shifts, axis=0)
+    narrow = any(loss is not None and array.dtype.itemsize < 8 for array, loss in zip(arrays, losses, strict=True))
+    if shift.max() <= _HARMLESS:
+        return (False, "Some data were already rounded to float32, by too little to matter here.") if narrow else None
+    return True, (
+        f"Some data {'were' if narrow else 'seem to have been'} already rounded to float32, which may shift "
+        f"{listed([names[int(np.argmax(shift))]])} by {shift.max():.2g} posterior standard deviations. Pass NumPy float64 "
+        "arrays of the original numbers; jnp.array makes float32 by default."
+    )

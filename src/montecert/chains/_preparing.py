@@ -1,0 +1,61 @@
+"""From a density to warmed-up chains in each of its modes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from montecert.chains._faults import check_proper
+from montecert.chains._funnels import find_layers
+from montecert.chains._kernel import MOST_DENSE, Kernel, Readout, Workers, layered_graph
+from montecert.chains._modes import Search, search
+from montecert.chains._refold import fold, refold
+from montecert.chains._start import ascend, gather, scatter
+from montecert.chains._warm_up import WarmUp
+from montecert.densities import Density, Graph, check_indices
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Everything that drawing needs."""
+
+    search: Search
+    readout: Readout
+
+
+def _refolded(kernel: Kernel, readout: Readout, points: np.ndarray, scale: float) -> np.ndarray:
+    return refold(kernel, readout, points, np.full((len(points), 1), scale))[0] if kernel.layers else points
+
+
+def prepare(
+    density: Density, graph: Graph, workers: Workers, generator: np.random.Generator, *, given: bool, pointwise: bool
+) -> Prepared:
+    """Compile, start, warm up and search. `graph` is the density under its own layers."""
+    names, size = density.coordinates, len(density.start)
+    kernel = Kernel(graph, density.layers, workers, dense=size <= MOST_DENSE)
+    readout = Readout(density, density.layers, workers.pool, pointwise=pointwise)
+    check_indices(density, [graph, readout.graph])
+    starts = scatter(density, kernel, fold(kernel, readout, density.start[:, None]), generator, given=given)
+    points, values, scale = ascend(kernel, _refolded(kernel, readout, starts, 1.0))
+    points = gather(kernel, points, values)
+    first = WarmUp(kernel, _refolded(kernel, readout, points, scale), scale, names, readout)
+    first.advance(4)
+    check_proper(kernel, first.positions, first.gradients, names)
+    first.advance(7)
+    if (
+        not kernel.layers
+        and first.misfit > 0.1
+        and (layers := find_layers(kernel, first.positions, first.metric.widths))
+    ):
+        points, scale = first.metric.position(first.points), float(first.metric.widths.min())
+        kernel = Kernel(layered_graph(density, layers), layers, workers, dense=kernel.dense)
+        readout = Readout(density, layers, workers.pool, pointwise=pointwise)
+        starts = fold(kernel, readout, starts)
+        first = WarmUp(kernel, _refolded(kernel, readout, fold(kernel, readout, points), 1.0), scale, names, readout)
+        first.advance(7)
+    if first.wants_dense():
+        factors, first.kernel = kernel.factors, Kernel(kernel.graph, kernel.layers, workers, dense=True)
+        first.kernel.factors = factors
+    first.finish()
+    if first.misfit > 0.1:
+        check_proper(first.kernel, first.positions, first.gradients, names)
+    return Prepared(search(first, starts, names, generator), readout)

@@ -1,0 +1,76 @@
+"""Scatter the chains around the start, and bring them near one mode."""
+
+from functools import partial
+
+import numpy as np
+
+from montecert.chains._climb import Climb, Oracle, usable
+from montecert.chains._faults import invalid_start
+from montecert.chains._kernel import Kernel
+from montecert.densities import Density
+from montecert.rounding import Floats
+
+_MOST_CALLS, _PATIENCE = 300, 6
+
+
+def drawn_in(oracle: Oracle, centre: Floats, offsets: Floats, depth: float = np.inf) -> tuple[Floats, Floats, Floats]:
+    """centre + offsets, each drawn in until its log density is finite and above -`depth`; with values and gradients."""
+    points = centre + offsets
+    values, gradients = oracle(points)
+    for attempt in range(1, 24):
+        if not (bad := ~(usable(values, gradients) & (values > -depth))).any():
+            break
+        # Turning some coordinates round lets a start on an edge of the support find the inside.
+        turned = np.where(np.arange(len(offsets))[:, None] % (attempt + 1) == 0, -1, 1) if attempt % 2 else 1
+        offsets = offsets * turned / 2
+        points[:, bad] = (centre + offsets)[:, bad]
+        values[bad], gradients[:, bad] = oracle(points[:, bad])
+    return points, values, gradients
+
+
+def scatter(density: Density, kernel: Kernel, start: Floats, generator: np.random.Generator, *, given: bool) -> Floats:
+    """A valid position for each chain, within 2 of the start. A start that the user has `given` must be valid itself."""
+    oracle, count = partial(kernel.evaluate, kernel.identity), kernel.workers.chains
+    offsets = generator.uniform(-2, 2, (len(start), count))
+    value, gradient = oracle(start)
+    if not np.isfinite(value[0]) and given:
+        raise invalid_start(density, kernel, start)
+    if np.isfinite(value[0]) and not np.isfinite(gradient).all():
+        # A kink at the start alone, such as that of a norm at 0, does no harm.
+        near = start + 1e-3 * offsets
+        values, gradients = oracle(near)
+        if (broken := np.isfinite(values) & np.isnan(gradients).any(axis=0)).any():
+            raise invalid_start(density, kernel, near[:, broken][:, :1])
+    points, values, gradients = drawn_in(oracle, start, offsets)
+    if not (valid := np.flatnonzero(usable(values, gradients))).size:
+        raise invalid_start(density, kernel, start)
+    return points[:, np.resize(valid, count)]
+
+
+def ascend(kernel: Kernel, points: Floats) -> tuple[Floats, Floats, float]:
+    """Climb until height no longer pays for the volume lost, which keeps the chains out of a funnel's neck.
+
+    Gives the positions, their log densities, and a rough standard deviation there.
+    """
+    oracle = partial(kernel.evaluate, kernel.identity)
+    climb = Climb(oracle, points, *oracle(points), np.full(points.shape[1], 1.0))
+    best, best_score, idle = (climb.points, climb.values, 1.0), -np.inf, 0
+    for call in range(_MOST_CALLS):
+        climb.step()
+        score = np.median(climb.values + len(points) / 2 * np.log(climb.variances))
+        idle += 1
+        if call >= 2 and score > best_score:
+            idle *= score < best_score + 0.1 + len(points) / 100
+            best, best_score = (climb.points, climb.values, float(np.sqrt(np.median(climb.variances)))), score
+        if call >= 2 and (idle >= _PATIENCE + call // 4 or climb.converged.mean() > 0.7):
+            break
+    return best
+
+
+def gather(kernel: Kernel, points: Floats, values: Floats) -> Floats:
+    """Replace the chains that lie far below the highest, or across a valley from it. One metric can serve the rest."""
+    top = int(np.argmax(values))
+    between = kernel.evaluate(kernel.identity, (points + points[:, [top]]) / 2)[0]
+    kept = (between > values - 1) & (values >= min(np.median(values), values[top] - 10 - len(points)))
+    kept[top] = True
+    return points[:, np.resize(np.flatnonzero(kept), len(values))]

@@ -1,0 +1,179 @@
+"""Fit the metric, the step size, the trajectory length and the layers' factors, in windows of growing length."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from montecert.chains._faults import obstacles
+from montecert.chains._kernel import Kernel, Readout, Tuning
+from montecert.chains._metric import Dense, LowRank, Metric, isotropic, refit
+from montecert.chains._refold import refold
+from montecert.rounding import Floats
+
+WINDOWS = (2, 2, 3, 3, 4, 4, 6, 8, 12, 16, 24)
+_LEAPFROG_WINDOWS = 4
+_REFOLDED_AFTER = (2, 5, 8)
+_QUARTER_TURN = math.pi / 2
+
+
+def columns(rows: Floats) -> Floats:
+    """From (iterations, coordinates, chains) to a column for each state."""
+    return rows.transpose(1, 0, 2).reshape(rows.shape[1], -1)
+
+
+def _misfit(points: Floats, gradients: Floats) -> float:
+    """The mean square of z + gradient, which is 0 for a standard normal."""
+    return float(np.mean((points + gradients) ** 2))
+
+
+class WarmUp:
+    """Chains in one mode, and what has been learned of it. `points` are whitened by `metric`."""
+
+    def __init__(
+        self, kernel: Kernel, positions: Floats, scale: float, names: Sequence[str], readout: Readout | None
+    ) -> None:
+        """With a `readout`, the layers' factors are learned too."""
+        self.kernel, self._names, self._readout = kernel, names, readout
+        self.metric = isotropic(np.median(positions, axis=1, keepdims=True), scale, dense=kernel.dense)
+        self.points = self.metric.whiten(positions)
+        self.tuning = Tuning(0.5, _QUARTER_TURN, rotation=0.0, most_steps=4)
+        self.windows = 0
+        # How far the whitened posterior is from a standard normal, and its largest standard deviation.
+        self.misfit, self.spread = math.inf, 1.0
+        # The last window's positions, gradients and log densities.
+        self.positions, self.gradients, self.log_density = positions, np.zeros_like(positions), np.zeros(1)
+        self.rising, self._normal_windows = True, 0
+        # The share of trajectories that meet an edge of the support, and a cut in their length that limits it.
+        self._edges, self._shortening = 0.0, 1.0
+        # Divergences lower this, and with it the share of moves refused.
+        self.caution = 1.0
+
+    @property
+    def log_mass(self) -> float:
+        """The log of the mode's mass if it were normal, up to a constant that all modes share."""
+        return float(self.log_density.mean()) + self.metric.log_volume
+
+    def _adapt_size(self, errors: Floats, edges: float) -> float:
+        """Move the step size toward its goal. Gives the rate of acceptance, edges aside."""
+        chances = np.where(np.isfinite(errors), np.exp(-np.clip(errors, 0, 700)), 0)
+        rate = min(float(chances.mean()) / max(1 - edges, 1e-3), 1.0)
+        early = self.windows < _LEAPFROG_WINDOWS
+        goal = self.caution * (0.2 if early else 0.12 if self.misfit < 1 else 0.06)
+        # The share refused grows as the square of the step size.
+        factor = 0.25 if rate < 0.1 else float(np.clip((goal / (1.0001 - rate)) ** 0.4, 0.4, 2 if early else 1.4))
+        size = min(self.tuning.size, self.tuning.length) * factor
+        self.tuning = replace(self.tuning, size=min(size, 1.0 if early else _QUARTER_TURN))
+        return rate
+
+    def _move(self, iterations: int) -> tuple[Floats, Floats, Floats, Floats]:
+        """Points, gradients and log densities of that many iterations, and each chain's count of moves."""
+        kept, retries = list[tuple[Floats, ...]](), 0
+        while iterations > 0:
+            count = min(iterations, max(2, self.windows - 3))
+            block, accepted, failures = self.kernel.run(self.metric, self.points, self.tuning, count)
+            self.points = block.points[-1]
+            failed = float(np.mean(~np.isfinite(block.errors)))
+            if failed > 0.03 and not kept:
+                self._edges = obstacles(self.kernel, self.metric, failures, self.tuning.rotation, self._names).edges
+            edges = failed * self._edges
+            rate = self._adapt_size(block.errors, edges)
+            change = float(np.clip((1 - edges) / 0.6, 0.4, 1.2))
+            change = min(change, 1 / self._shortening)
+            self._shortening *= change
+            self.tuning = replace(self.tuning, length=self.tuning.length * change)
+            if rate * (1 - edges) < 0.25 and retries < 25:
+                retries += 1
+                continue
+            kept.append((block.points, block.gradients, block.log_density, accepted))
+            iterations -= count
+        points, gradients, values, accepted = (np.concatenate(parts) for parts in zip(*kept, strict=True))
+        return points, gradients, values, accepted.sum(axis=0)
+
+    def adopt(self, metric: Metric) -> None:
+        """Keep the chains where they are, under another metric."""
+        self.points, self.metric = metric.whiten(self.metric.position(self.points)), metric
+
+    def _measure(self) -> None:
+        points = self.metric.whiten(self.positions)
+        self.misfit = _misfit(points, self.metric.pull(self.gradients))
+        points -= points.mean(axis=1, keepdims=True)
+        # One half of the chains finds the longest direction and the other measures it.
+        first, second = points[:, ::2], points[:, 1::2]
+        direction = first[:, :1] + first[:, -1:]
+        for _ in range(8):
+            direction = first @ (first.T @ direction)
+            direction /= np.linalg.norm(direction) + 1e-300
+        noise = 1 + math.sqrt(math.log(len(points) + 1) / points.shape[1])
+        self.spread = max(1.0, float((direction.T @ second).std()), float(points.std(axis=1).max()) / noise)
+
+    def window(self, iterations: int, *, cull: bool = True) -> None:
+        """Move the chains and refit. With `cull`, stuck or far lower chains are replaced by copies of others."""
+        if isinstance(self.metric, Dense):
+            iterations = max(iterations, math.ceil(1.5 * self.kernel.dimension / self.points.shape[1]))
+        points, gradients, values, moves = self._move(iterations)
+        good = np.ones(len(moves), bool)
+        if cull:
+            middle = np.median(values[-1])
+            good = values[-1] >= middle - 10 - 6 * math.sqrt(len(self.points))
+            good &= (moves > 0) | (np.mean(moves[good] > 0) < 0.5)
+            self.points = self.points[
+                :, np.where(good, np.arange(len(good)), np.resize(np.flatnonzero(good), len(good)))
+            ]
+        points, gradients, values = columns(points[..., good]), columns(gradients[..., good]), values[:, good].ravel()
+        self.rising = (
+            bool(np.median(values) - np.median(self.log_density) > 0.5 + 0.7 * values.std()) or not self.windows
+        )
+        self.positions, self.gradients = self.metric.position(points), self.metric.gradient(gradients)
+        self.log_density = values
+        self.adopt(refit(self.metric, points, gradients))
+        self._measure()
+        self.windows += 1
+        self._normal_windows = self._normal_windows + 1 if self.misfit < 0.02 and self.spread < 1.3 else 0
+        length = _QUARTER_TURN * self.spread * float(np.clip(self.spread / 1.3, 1, 2)) * self._shortening
+        if self.misfit < 0.1 and self.spread < 1.3:
+            length = _QUARTER_TURN * self._shortening
+        rotation = float(self.windows >= _LEAPFROG_WINDOWS)
+        self.tuning = Tuning(self.tuning.size, length, rotation, min(4 * 2**self.windows, 1024))
+        if self._readout and self.kernel.layers and self.windows - 1 in _REFOLDED_AFTER:
+            before = self.metric.position(self.points)
+            after, stretch = refold(self.kernel, self._readout, before, self.metric.widths)
+            self.metric = self.metric.stretched(stretch)._replace(
+                centre=after.mean(axis=1, keepdims=True)
+                + stretch * (self.metric.centre - before.mean(axis=1, keepdims=True))
+            )
+            self.points, self._normal_windows = self.metric.whiten(after), 0
+
+    def advance(self, until: int = len(WINDOWS)) -> None:
+        """Run the windows before `until`, stopping early once the posterior looks normal."""
+        while self.windows < until and not (self.windows >= 6 and self._normal_windows >= 2 and not self.rising):
+            self.window(WINDOWS[self.windows], cull=self.windows < len(WINDOWS) - 2)
+
+    def finish(self) -> None:
+        """Run the remaining windows, and more while the chains are still climbing."""
+        self.advance()
+        for _ in range(12):
+            if not self.rising:
+                break
+            self.window(WINDOWS[-2])
+
+    def wants_dense(self) -> bool:
+        """Whether a dense metric would fit much better than the low-rank one, judged on chains it has not seen."""
+        size = self.kernel.dimension
+        if not isinstance(self.metric, LowRank) or size > 1000 or self.misfit < 0.3 or self.tuning.steps < 8:
+            return False
+        generator = np.random.default_rng(0)
+        # Small moves about one point measure its curvature, which a dense metric would take to hold everywhere.
+        points = self.points[:, :1] + 0.1 * generator.standard_normal((size, size + 64))
+        gradients = self.kernel.evaluate(self.metric, points)[1]
+        if not np.isfinite(gradients).all():
+            return False
+        current = self.metric.dense()
+        dense = refit(current, points, gradients)
+        seen, pulls = dense.whiten(self.positions), dense.pull(self.gradients)
+        residuals = seen + pulls
+        if float(residuals.var(axis=1).mean()) > self.misfit / 4:
+            return False
+        self.adopt(dense._replace(centre=current.centre))
+        return True

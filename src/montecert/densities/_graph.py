@@ -1,0 +1,231 @@
+"""A traced function as a flat list of steps, with its data taken out as arguments."""
+
+import gc
+import math
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import JaxprEqn, Literal
+from jax.extend.source_info_util import summarize
+from numpy.typing import NDArray
+
+_CALLS = ("jit", "pjit", "closed_call")
+_COSTLY = {"exp", "expm1", "log", "log1p", "logistic", "pow", "tanh", "erf", "erfc", "sin", "cos", "custom_jvp_call"}
+_FREE = {"broadcast_in_dim", "reshape", "squeeze", "slice", "convert_element_type"}
+
+# JAX's own copies of the NumPy arrays that traced functions have captured.
+_conversions: ContextVar[list[weakref.ref[Any]]] = ContextVar("conversions")
+
+
+@dataclass(eq=False)
+class Value:
+    """An array in a graph. It is `varying` if it depends on the position. A `literal` is compiled in."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    varying: bool = False
+    literal: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """The body of a scan. Its inputs and outputs are the carried values, then the scanned ones."""
+
+    carried: int
+    inputs: list[Value]
+    steps: list["Step"]
+    outputs: list[Value]
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One primitive operation."""
+
+    equation: JaxprEqn
+    inputs: list[Value]
+    outputs: list[Value]
+    loop: Loop | None = None
+
+    @property
+    def name(self) -> str:
+        """The primitive's name."""
+        return str(self.equation.primitive.name)
+
+    @property
+    def source(self) -> str:
+        """The file and line that made it."""
+        return summarize(self.equation.source_info)
+
+    @property
+    def reads(self) -> list[Value]:
+        """Its inputs, and all that its loop takes from outside or makes."""
+        if self.loop is None:
+            return self.inputs
+        return [*self.inputs, *self.loop.outputs, *(value for step in self.loop.steps for value in step.reads)]
+
+
+@dataclass(eq=False)
+class Graph:
+    """A function of a position, which is its first input, and of settings."""
+
+    inputs: list[Value] = field(default_factory=list)
+    data: dict[Value, NDArray[Any]] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=list)
+    outputs: list[Value] = field(default_factory=list)
+
+    @property
+    def operations(self) -> float:
+        """A count of the arithmetic for one position, weighted roughly by cost."""
+        return _operations(self.steps)
+
+
+def every_step(steps: Iterable[Step]) -> Iterator[Step]:
+    """The steps, with those inside loops."""
+    for step in steps:
+        yield step
+        yield from every_step(step.loop.steps if step.loop else [])
+
+
+def _operations(steps: Iterable[Step]) -> float:
+    total = 0.0
+    for step in steps:
+        if not any(value.varying for value in step.outputs) or step.name in _FREE:
+            continue
+        size = max(math.prod(value.shape) for value in (*step.inputs, *step.outputs))
+        if step.loop:
+            total += step.equation.params["length"] * (_operations(step.loop.steps) + 10)
+        elif step.name == "dot_general":
+            (summed, _), _ = step.equation.params["dimension_numbers"]
+            total += math.prod(step.outputs[0].shape) * math.prod(step.inputs[0].shape[axis] for axis in summed) / 3
+        elif step.name in ("cholesky", "triangular_solve", "lu", "eigh", "svd", "qr"):
+            total += 1000 + size * max(step.inputs[0].shape)
+        else:
+            total += 5 + size * (40 if step.name == "lgamma" else 5 if step.name in _COSTLY else 1)
+    return total
+
+
+def _needed(steps: Sequence[Step], outputs: Iterable[Value]) -> list[Step]:
+    wanted, kept = set(outputs), []
+    for step in reversed(steps):
+        if wanted.intersection(step.outputs):
+            wanted.update(step.reads)
+            kept.append(step)
+    return kept[::-1]
+
+
+def _scan_counts(equation: JaxprEqn) -> tuple[int, int]:
+    """How many of a scan's inputs are constant, and how many are carried. JAX 0.12 stores them as trees."""
+    if "ft_in" in equation.params:
+        constant, carried, _ = equation.params["ft_in"].unpack()
+        return len(constant), len(carried)
+    return equation.params["num_consts"], equation.params["num_carry"]
+
+
+class _Flattener:
+    def __init__(self) -> None:
+        self.data: dict[Value, NDArray[Any]] = {}
+        self._seen: dict[int, Value] = {}
+
+    def _datum(self, array: Any) -> Value:
+        if id(array) not in self._seen:
+            if type(array).__name__ == "TypedNdArray":
+                _conversions.get([]).append(weakref.ref(array))
+            copy = array if isinstance(array, jax.Array) else np.array(array)
+            self._seen[id(array)] = value = Value(copy.shape, copy.dtype)
+            self.data[value] = copy
+        return self._seen[id(array)]
+
+    def _literal(self, literal: Any) -> Value:
+        array = np.array(literal.val, literal.aval.dtype)
+        value = Value(array.shape, array.dtype)
+        # Round numbers help the compiler. Any other may come from the data, and must not force it to run again.
+        if array.ndim or (
+            array.dtype.kind == "f" and math.isfinite(array) and not (abs(array) < 11 and array % 0.5 == 0)
+        ):
+            self.data[value] = array
+        else:
+            value.literal = array
+        return value
+
+    def flatten(self, closed: Any, inputs: Sequence[Value], steps: list[Step]) -> list[Value]:
+        jaxpr = closed.jaxpr
+        known = dict(zip(jaxpr.constvars, map(self._datum, closed.consts), strict=True))
+        known.update(zip(jaxpr.invars, inputs, strict=True))
+
+        def read(atom: Any) -> Value:
+            return self._literal(atom) if isinstance(atom, Literal) else known[atom]
+
+        for equation in jaxpr.eqns:
+            arguments, name, loop = list(map(read, equation.invars)), equation.primitive.name, None
+            varying = any(argument.varying for argument in arguments)
+            if name in _CALLS:
+                inner = equation.params.get("jaxpr") or equation.params["call_jaxpr"]
+                known.update(zip(equation.outvars, self.flatten(inner, arguments, steps), strict=True))
+                continue
+            if name == "scan" and varying:
+                constant, carried = _scan_counts(equation)
+                body, inside = equation.params["jaxpr"], list[Step]()
+                fixed, arguments = arguments[:constant], arguments[constant:]
+                slots = [Value(one.shape, one.dtype, varying=True) for one in arguments[:carried]]
+                slots += [Value(one.shape[1:], one.dtype, one.varying) for one in arguments[carried:]]
+                results = self.flatten(body, [*fixed, *slots], inside)
+                loop = Loop(carried, slots, _needed(inside, results), results)
+            outputs = [Value(one.aval.shape, one.aval.dtype, varying) for one in equation.outvars]
+            known.update(zip(equation.outvars, outputs, strict=True))
+            steps.append(Step(equation, arguments, outputs, loop))
+        return list(map(read, jaxpr.outvars))
+
+
+def _forget_conversions() -> None:
+    jax.clear_caches()  # type: ignore[no-untyped-call]
+    gc.collect()
+
+
+@contextmanager
+def float64() -> Iterator[None]:
+    """Compute in float64 in this thread, and leave the user's float32 code working afterwards.
+
+    While anything holds JAX's copy of a NumPy array, JAX reuses that copy, whatever precision is asked for later.
+    """
+    conversions: list[weakref.ref[Any]] = []
+    token = _conversions.set(conversions)
+    try:
+        with jax.enable_x64(True):
+            yield
+    finally:
+        _conversions.reset(token)
+        if not jax.config.jax_enable_x64 and any(one() is not None for one in conversions):
+            _forget_conversions()
+
+
+def _trace(function: Callable[..., Any], shapes: Sequence[tuple[int, ...]]) -> Graph:
+    inputs = [Value(shape, np.dtype(np.float64), varying=at == 0) for at, shape in enumerate(shapes)]
+    # A fresh function each time, since JAX would reuse a trace whose data has since changed.
+    closed = jax.make_jaxpr(lambda *arguments: function(*arguments))(
+        *(jax.ShapeDtypeStruct(shape, np.float64) for shape in shapes)
+    )
+    flattener, steps = _Flattener(), list[Step]()
+    outputs = flattener.flatten(closed, inputs, steps)
+    steps = _needed(steps, outputs)
+    used = {*outputs, *(value for step in steps for value in step.reads)}
+    return Graph(inputs, {value: array for value, array in flattener.data.items() if value in used}, steps, outputs)
+
+
+def trace(function: Callable[..., Any], *shapes: tuple[int, ...]) -> Graph:
+    """Trace a function of float64 arrays of these shapes, inside `float64()`."""
+    try:
+        graph = _trace(function, shapes)
+        if all(array.dtype != np.float32 or isinstance(array, jax.Array) for array in graph.data.values()):
+            return graph
+        del graph
+    except TypeError:
+        pass
+    # That may have been a float32 copy of float64 data, left from the user's own calls.
+    _forget_conversions()
+    return _trace(function, shapes)

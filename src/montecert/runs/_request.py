@@ -1,0 +1,76 @@
+"""The options that every verb takes, checked."""
+
+import os
+import secrets
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+from montecert.errors import InputError, suggestion
+from montecert.results import check_fraction
+
+_MOST_CHAINS = 4096
+
+
+def cores() -> int:
+    """The number of cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _whole(value: object, role: str, least: int) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise InputError(f"{role} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked of a run."""
+
+    method: str
+    draws: int
+    confidence: float
+    seed: int
+    chains: int | None
+    pointwise: bool
+    budget: float
+    executor: Executor | None
+    progress: Callable[[str], None]
+
+
+def checked_request(
+    *,
+    method: str,
+    routes: tuple[str, ...],
+    draws: int,
+    confidence: float,
+    seed: int | None,
+    chains: int | None,
+    log_likelihood: bool,
+    budget: float,
+    executor: Executor | None,
+    progress: Callable[[str], None] | None,
+) -> Request:
+    """The request, with a fresh seed if it has none. `routes` are the exact methods that can be named."""
+    if method not in (methods := ("auto", "exact", "mcmc", *routes)):
+        raise InputError(f"There is no method {method!r}. {suggestion(str(method), methods)}")
+    if not isinstance(budget, Real) or not budget > 0:
+        raise InputError(f"budget must be a positive number of seconds, not {budget!r}.")
+    if chains is not None and (_whole(chains, "chains", 4) % 4 or chains > _MOST_CHAINS):
+        raise InputError(f"chains must be a multiple of 4, up to {_MOST_CHAINS:,}, not {chains!r}.")
+    if not isinstance(log_likelihood, bool):
+        raise InputError(f"log_likelihood must be True or False, not {log_likelihood!r}.")
+    if progress is not None and not callable(progress):
+        raise InputError(f"progress must be a function that takes a line of text, such as print, not {progress!r}.")
+    return Request(
+        method,
+        _whole(draws, "draws", 2),
+        check_fraction(confidence, "confidence"),
+        secrets.randbits(32) if seed is None else _whole(seed, "seed", 0),
+        None if chains is None else int(chains),
+        log_likelihood,
+        float(budget),
+        executor,
+        progress or (lambda line: None),
+    )

@@ -1,0 +1,145 @@
+"""`fit`: posterior draws from a table and a formula, exact where that is affordable."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from montecert.errors import InputError, NoExactRouteError
+from montecert.exact import ROUTES, Envelope, Spread, duration, plan
+from montecert.models import Description, Target
+from montecert.models.regression import Data, FileFormat, Regression, build_regression
+from montecert.results import Draws, Posterior, Run
+from montecert.runs._driver import drive
+from montecert.runs._request import Request, checked_request
+from montecert.variables import check_size
+
+__all__ = ["fit"]
+
+
+def _spreads(envelope: Envelope, target: Target, description: Description) -> dict[str, Spread]:
+    """Where the envelope puts each coefficient and scale, which bounds the tails of their means."""
+    spreads, fixed = {}, len(description.uncentring)
+    for variable in description.variables:
+        for at, name in enumerate([] if variable.role == "effects" else variable.scalars, variable.start):
+            direction = np.eye(1, target.dimension, at)[0]
+            direction[:fixed] = direction[:fixed] @ description.uncentring
+            if spread := envelope.spread(direction):
+                spreads[name] = spread
+    return spreads
+
+
+def _exact(regression: Regression, request: Request) -> Posterior:
+    target, description, draws = regression.target(), regression.description, request.draws
+    check_size(draws, target.dimension + request.pointwise * description.rows)
+    planning, drawing = np.random.SeedSequence(request.seed).spawn(2)
+    chosen = plan(target, draws, request.budget, planning, (request.method,) if request.method in ROUTES else ROUTES)
+    envelope = chosen.envelope
+    request.progress(
+        f"Method {envelope.method} accepts {100 * chosen.acceptance:.3g}% of its proposals; "
+        f"about {duration(chosen.work * draws)} of work."
+    )
+    points, proposals = drive(chosen, draws, drawing, request.executor, request.progress)
+    fixed = len(description.uncentring)
+    points[:fixed] = description.uncentring @ points[:fixed]
+    run = Run(
+        method=envelope.method,
+        seed=request.seed,
+        confidence=request.confidence,
+        hypotheses=envelope.hypotheses,
+        proposals=proposals,
+        log_bound=envelope.log_bound,
+        evidence_margin=envelope.evidence_margin,
+        pilot_acceptance=chosen.acceptance,
+        log_concave=target.log_concave,
+        spreads={} if target.log_concave else _spreads(envelope, target, description),
+    )
+    pointwise = None
+    if request.pointwise:
+        from montecert.runs._chains import pointwise_of
+
+        pointwise = pointwise_of(regression.observed, points)
+    return Posterior(Draws(points, description.variables), description, run, pointwise)
+
+
+def fit(
+    formula: str,
+    data: Data,
+    *,
+    family: str = "gaussian",
+    link: str | None = None,
+    priors: Mapping[str, str] | None = None,
+    draws: int = 4000,
+    method: str = "auto",
+    confidence: float = 0.95,
+    seed: int | None = None,
+    chains: int | None = None,
+    log_likelihood: bool = False,
+    drop_missing: bool = False,
+    budget: float = 20.0,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    executor: Executor | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> Posterior:
+    """Draw from the posterior of a regression: exactly where that is affordable, and otherwise by MCMC.
+
+    Args:
+        formula: The model, such as "y ~ x + (1|group)".
+        data: A pandas DataFrame, a dict of columns, or the path of a CSV or TSV file.
+        family: "gaussian", "bernoulli", "binomial", "poisson", "negative-binomial", "student-t", "gamma", "beta",
+            "categorical" or "ordinal".
+        link: The link function, if not the family's default, such as "probit".
+        priors: Text for each name, such as {"sigma": "half-normal(5)"}. "*" covers the other coefficients.
+        draws: How many draws to make. MCMC may make more, to pass its diagnostics.
+        method: "auto", "mcmc", "exact" for the cheapest exact route, or "transport", "ellipsoid" or "variance-boxes".
+        confidence: The chance that all the listed certificates hold.
+        seed: Fixes the draws. Without one, a fresh seed is made and recorded.
+        chains: How many chains to run, a multiple of 4. It needs method="mcmc".
+        log_likelihood: Also keep each row's log likelihood at each draw, as ArviZ's LOO needs.
+        drop_missing: Drop and count the rows that lack a used value, instead of refusing them.
+        budget: In predicted seconds of one core: the most work for an exact route, and for lengthening MCMC.
+        separator: A file's field separator, if it is not one of comma, semicolon, tab and bar.
+        decimal: A file's decimal mark, "." or ",", if its numbers leave that open.
+        encoding: A file's encoding, if it is not UTF-8, UTF-16 or Windows-1252.
+        executor: Runs the chunks of draws. The default has a thread for each core. MCMC needs one of threads.
+        progress: Called with a line of text as the run goes on.
+
+    Raises:
+        InputError: The input is bad. Its subclass `NoExactRouteError` means that an exact method was asked
+            for, and none is affordable.
+        EnvelopeError: A computation contradicted a proof, so there is no result.
+    """
+    request = checked_request(
+        method=method,
+        routes=ROUTES,
+        draws=draws,
+        confidence=confidence,
+        seed=seed,
+        chains=chains,
+        log_likelihood=log_likelihood,
+        budget=budget,
+        executor=executor,
+        progress=progress,
+    )
+    if chains is not None and method != "mcmc":
+        raise InputError('chains applies only to MCMC, so it needs method="mcmc".')
+    # The chunks use the cores; threads inside BLAS would fight them, and make rounding depend on the machine.
+    with threadpool_limits(1, "blas"):
+        form = FileFormat(separator, decimal, encoding)
+        regression = build_regression(
+            formula, data, family=family, link=link, priors=priors, drop_missing=drop_missing, form=form
+        )
+        notes = []
+        if method != "mcmc":
+            try:
+                return _exact(regression, request)
+            except NoExactRouteError as error:
+                if method != "auto":
+                    raise
+                notes.append(f"{error} MCMC was used instead, so the grade is estimated.")
+        from montecert.runs._chains import by_chains
+
+        return by_chains(regression.density, request, regression.description, notes=notes)
