@@ -34,8 +34,7 @@ def run(job, stopwatch):
     chains, length = next(iter(draws.values())).shape[:2]
     stopwatch.record |= {
         "timed_draws": chains * length,
-        "sampling_seconds": posterior.timings["sampling"],
-        "timings": dict(posterior.timings),
+        **posterior.timings,
         "gradients": int(posterior.gradient_evaluations),
         "reliable": bool(posterior.reliable),
         "notes": list(posterior.notes),

@@ -7,7 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from .job import OURS
-from .schedule import TARGETS
+from .schedule import SHORT, TARGETS
 from .verdicts import REFERENCE, verdicts
 
 
@@ -59,7 +59,7 @@ def _print_leads(models):
             continue
         leads = _leads(ours, list(samplers.values()))
         ratios.append([ratio for ratio, _ in leads])
-        flagged = not all(row.get("reliable", True) for row in rows)
+        flagged = not all(row.get("reliable", True) for row in rows if row.get("purpose") != SHORT)
         name = posterior + (" (flagged unreliable)" if flagged else "")
         seconds = " / ".join(_number(value, 2) for value in ours.cold)
         lines.append([name, ours.fault or _number(ours.rate, 0), seconds, *(cell for _, cell in leads)])

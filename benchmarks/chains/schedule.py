@@ -7,7 +7,7 @@ from pathlib import Path
 from montecert.models.regression import build_regression
 
 from .formulas import FORMULAS
-from .job import FEWEST_DRAWS, OURS, TIMED_SECONDS, Job
+from .job import CORES, OURS, TIMED_SECONDS, Job
 from .measure import measure, rate
 
 _SHARED = ("kidiq", "wells", "eight_schools", "radon", "irt")
@@ -22,6 +22,8 @@ POSTERIORS = {
 }
 SAMPLERS = ("nutpie", "nutpie-low-rank", "numpyro", "blackjax", "chees", OURS)
 TARGETS = (1000, 10_000)
+# The purpose recorded for a run of ours that missed its target.
+SHORT = "too short"
 
 # The peers' acceptance targets, where 0.8 leaves them diverging.
 _ACCEPTANCES = {"eight_schools": 0.9, "eight_schools_centred": 0.95, "gp_poisson": 0.95, "ovarian": 0.95}
@@ -30,7 +32,9 @@ _LIMIT = 40.0
 _LONGER_LIMITS = {("radon", "nutpie-low-rank"): 150.0, **{("ovarian", sampler): 60.0 for sampler in SAMPLERS}}
 # What one call from nutpie into JAX costs, however cheap the gradient.
 _CALL_SECONDS = 20e-6
-_MOST_VALUES = 5 * 10**7
+_MOST_VALUES = 10**8
+# Asking for a few more draws than seem needed spares most repeats.
+_MARGIN = 1.1
 
 
 def formula_priors(posterior: str, folder: Path) -> dict[str, str]:
@@ -53,7 +57,11 @@ def _measure_warm(job):
 
 def _gradient_seconds(row):
     """The cost of a gradient on one core."""
-    return math.inf if "failure" in row else 2 * row["sampling_seconds"] / row["gradients"]
+    return math.inf if "failure" in row else CORES * row["sampling_seconds"] / row["gradients"]
+
+
+def _lengthen(job, row, factor):
+    return job._replace(draws=math.ceil(min(factor * row["timed_draws"], _MOST_VALUES / len(row["moments"]))))
 
 
 class Schedule:
@@ -116,19 +124,15 @@ class Schedule:
 
     def _ours(self, job):
         """A run that reaches each target, and then one that is long enough to time."""
-        row = _measure_warm(job._replace(draws=TARGETS[0]))
+        row = longest = _measure_warm(job._replace(draws=TARGETS[0]))
         for target in TARGETS:
             for _ in range(3):
                 if "failure" in row or row["ess"] >= target:
                     break
-                yield row | {"purpose": "too short"}
-                # A margin spares most repeats, and the cap keeps a run that hardly mixes in memory.
-                growth = min(1.1 * target / max(row["ess"], 1), 100)
-                row = measure(job._replace(draws=math.ceil(growth * row["timed_draws"])))
+                yield row | {"purpose": SHORT}
+                row = measure(_lengthen(job, row, _MARGIN * target / max(row["ess"], 1)))
+                longest = longest if "failure" in row else row
             yield row | {"purpose": target}
-        if "failure" not in row and row["sampling_seconds"] < TIMED_SECONDS / 2:
-            draws = min(
-                row["timed_draws"] * TIMED_SECONDS / row["sampling_seconds"], _MOST_VALUES / len(row["moments"])
-            )
-            row = measure(job._replace(draws=max(int(draws), row["timed_draws"], FEWEST_DRAWS)))
-        yield row | {"purpose": "rate"}
+        if longest.get("sampling_seconds", math.inf) < TIMED_SECONDS / 2:
+            longest = measure(_lengthen(job, longest, TIMED_SECONDS / longest["sampling_seconds"]))
+        yield longest | {"purpose": "rate"}
