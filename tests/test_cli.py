@@ -129,6 +129,44 @@ def test_a_bad_file_gives_one_line_and_status_two(sample, source, cause):
     assert cause in err
 
 
+NORMAL = """
+import jax.numpy as jnp
+from neighbour_of_model import CENTRE
+
+print("loading")
+outcomes = jnp.array([1.0, 2, 3, 2]) + CENTRE
+init = {"mu": 0.0}
+
+def model(values):
+    print("tracing")
+    return -jnp.sum((outcomes - CENTRE - values["mu"]) ** 2) / 2
+"""
+
+
+def test_sample_runs_a_file_in_float64(sample, tmp_path):
+    (tmp_path / "neighbour_of_model.py").write_text("CENTRE = 1e8")
+    status, out, err = sample(NORMAL, "--json", "--seed", "1", "--chains", "8", "--probability", "mu > 2")
+    result = json.loads(out)
+    assert (status, result["grade"], result["chains"], result["seed"]) == (0, "estimated", 8, 1)
+    assert [result["parameters"]["mu"][key] for key in ("mean", "sd")] == pytest.approx([2, 0.5], abs=0.05)
+    assert 0.45 < result["queries"][0]["lower"] < result["queries"][0]["upper"] < 0.55
+    assert err.startswith("loading\ntracing\n")
+
+
+def test_an_error_inside_the_density_is_placed(sample):
+    status, out, err = sample("init = [0.0]\ndef model(x):\n    return -x @ x / scale\n")
+    assert (status, out) == (2, "")
+    assert "model.py, line 3" in err
+    assert "'scale' is not defined" in err
+
+
+def test_fit_runs_chains(run):
+    status, out, _ = run("--method", "mcmc", "--chains", "8")
+    assert status == 0
+    assert "draws in 8 chains" in out
+    assert "\nPriors\n" in out
+
+
 def test_an_unreliable_result_is_printed_with_status_three(run, sample, monkeypatch):
     values = np.random.default_rng(1).normal(size=(1, 4, 200))
     values[0, 0] = 5
@@ -144,11 +182,11 @@ def test_an_unreliable_result_is_printed_with_status_three(run, sample, monkeypa
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 def test_an_interrupt_gives_status_130(election_path):
     options = ["--family", "bernoulli", "--method", "transport", "--draws", "5000000", "--budget", "1e6"]
+    # A shell's background job inherits an ignored SIGINT.
+    code = "import runpy, signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+    command = [sys.executable, "-c", code + "runpy.run_module('montecert', run_name='__main__')"]
     with subprocess.Popen(
-        [sys.executable, "-m", "montecert", "fit", election_path, FORMULA, *options],
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        [*command, "fit", election_path, FORMULA, *options], stderr=subprocess.PIPE, text=True
     ) as process:
         assert "accepts" in process.stderr.readline()
         process.send_signal(signal.SIGINT)

@@ -159,6 +159,15 @@ def test_arviz_reads_the_result(grouped, arviz):
         assert float(summary.loc[name, "mean"]) == pytest.approx(grouped.draws[name].mean(), abs=1e-6)
 
 
+def test_exact_draws_give_the_pointwise_log_likelihood(election, arviz):
+    result = mc.fit("income ~ age", election, draws=1000, seed=1, log_likelihood=True)
+    intercept, slope, sigma = (result.draws[name][..., None] for name in ("Intercept", "age", "sigma"))
+    expected = stats.norm.logpdf(election.income.to_numpy(), intercept + slope * election.age.to_numpy(), sigma)
+    np.testing.assert_allclose(result.log_likelihood["income"], expected)
+    loo = arviz.loo(result.to_arviz())
+    assert (loo.p if hasattr(loo, "elpd") else loo.p_loo) == pytest.approx(3, abs=1)
+
+
 def test_a_column_named_draw_reaches_arviz(election, arviz):
     result = mc.fit("income ~ draw", election.rename(columns={"age": "draw"}), seed=1)
     np.testing.assert_array_equal(result.to_arviz()["posterior"]["draw_"], result.draws["draw"])

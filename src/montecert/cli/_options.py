@@ -25,7 +25,7 @@ class Options:
         chains: How many chains MCMC runs, a multiple of 4.
         confidence: The chance that all the table's certificates hold.
         seed: Fixes the draws. Without one, a fresh seed is made and printed.
-        budget: The most predicted work to accept, in seconds of one core.
+        budget: The most work for exact draws, or for lengthening MCMC, in predicted seconds of one core.
         probability: Also certify the probability of an event, such as "age < 0". Repeatable.
         effects: List every group effect, and every value of a large array, in the table.
         json: Print JSON instead of a table.
@@ -43,8 +43,8 @@ class Options:
     @property
     def keywords(self) -> dict[str, Any]:
         """The arguments that `montecert.fit` and `montecert.sample` share."""
-        given = {name: getattr(self, name) for name in ("draws", "chains", "confidence", "seed", "budget")}
-        return {name: value for name, value in given.items() if value is not None} | {"progress": tell}
+        names = "draws", "chains", "confidence", "seed", "budget"
+        return {name: getattr(self, name) for name in names} | {"progress": tell}
 
     def present(self, posterior: "Posterior", *, evidence: bool = False) -> int:
         """Print the result and the answers to its queries, and give the exit status."""
