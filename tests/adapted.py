@@ -5,6 +5,7 @@ import sys
 
 import jax
 import numpy as np
+from scipy import stats
 
 SCHOOLS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
 ERRORS = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
@@ -67,6 +68,10 @@ def assert_eight_schools(posterior):
     assert posterior.reliable
     assert abs(np.log(tau).mean() - 0.802) < 0.05
     assert abs((tau < 0.1).mean() - 0.02) < 0.007
+    theta, tree = posterior.draws["theta"], posterior.to_arviz()
+    assert np.array_equal(posterior.draws["above"], theta > posterior.draws["mu"][..., None])
+    assert tree["posterior"]["theta"].dims == tree["log_likelihood"]["y"].dims == ("chain", "draw", "school")
+    np.testing.assert_allclose(tree["log_likelihood"]["y"], stats.norm.logpdf(SCHOOLS, theta, ERRORS))
 
 
 def assert_precise(posterior):

@@ -11,6 +11,8 @@ from adapted import (
     COUNT_COMPILATIONS,
     ERRORS,
     SCHOOLS,
+    assert_eight_schools,
+    assert_precise,
     call,
     density_of,
     in_fresh_process,
@@ -25,6 +27,7 @@ from numpyro.infer.reparam import LocScaleReparam
 from numpyro.infer.util import potential_energy
 from scipy import stats
 
+import montecert as mc
 from montecert import InputError
 from montecert.densities.numpyro import from_numpyro
 
@@ -307,6 +310,7 @@ def subsampled():
         (lambda: sample("k", dist.Poisson(np.ones(4)), obs=np.ones(4), obs_mask=SEEN), "'k_unobserved' is a discrete"),
         (subsampled, "'rows' subsamples"),
         (lambda: sample("x", dist.Normal(numpyro.param("shift", 0.0))), "'shift' is a numpyro.param"),
+        (lambda: scan(lambda level, _: (level + numpyro.param("shift", 0.0), None), 0.0, Y), "'shift' is a numpyro"),
         (lambda: sample("y", dist.Normal(), obs=Y), "no latent variable"),
         (lambda: sample("x", dist.ProjectedNormal(np.ones(2))), "support of 'x'"),
         (lambda: 1 if sample("x", dist.Normal()) > 0 else 2, "line .*test_numpyro.py"),
@@ -340,3 +344,21 @@ with jax.enable_x64(True):
 print(len(compilations), jax.config.jax_enable_x64)
 """
     assert in_fresh_process(COUNT_COMPILATIONS + source) == ["0", "False"]
+
+
+@pytest.mark.filterwarnings(r"ignore:\s*ArviZ is undergoing")
+def test_centred_eight_schools_is_sampled_correctly():
+    assert_eight_schools(mc.sample(mc.from_numpyro(schools), draws=16000, seed=0, log_likelihood=True))
+
+
+def test_large_values_keep_their_digits_even_after_a_float32_run():
+    y = 1e8 + np.array([1.0, 2, 3, 2])
+
+    def model():
+        sample("y", dist.Normal(1e8 + sample("x", dist.Normal(0, 10))), obs=y)
+
+    energy = jax.jit(lambda x: potential_energy(model, (), {}, {"x": x}))
+    before = energy(0.0)
+    posterior = mc.sample(mc.from_numpyro(model), seed=0)
+    assert_precise(posterior)
+    assert jax.jit(lambda x: potential_energy(model, (), {}, {"x": x}))(0.0) == before

@@ -8,6 +8,8 @@ from adapted import (
     COUNT_COMPILATIONS,
     ERRORS,
     SCHOOLS,
+    assert_eight_schools,
+    assert_precise,
     call,
     density_of,
     in_fresh_process,
@@ -17,6 +19,7 @@ from adapted import (
 )
 from scipy import special, stats
 
+import montecert as mc
 from montecert import InputError
 from montecert.densities.pymc import from_pymc
 
@@ -318,3 +321,14 @@ with pm.Model() as model:
 print(len(compilations), settings() == before)
 """
     assert in_fresh_process(COUNT_COMPILATIONS + source) == ["False", "False", "True", "False", "0", "True"]
+
+
+def test_centred_eight_schools_is_sampled_correctly():
+    posterior = mc.sample(mc.from_pymc(built(schools)), draws=16000, seed=0, log_likelihood=True)
+    assert_eight_schools(posterior)
+    assert "theta[H]" in posterior.summary().index
+
+
+def test_large_values_keep_their_digits():
+    model = built(lambda: pm.Normal("y", 1e8 + pm.Normal("x", 0, 10), observed=1e8 + np.array([1.0, 2, 3, 2])))
+    assert_precise(mc.sample(mc.from_pymc(model), seed=0))

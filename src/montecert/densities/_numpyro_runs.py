@@ -53,6 +53,10 @@ class Runner:
         with jax.ensure_compile_time_eval() if self.eager else nullcontext():
             substituted = handlers.substitute(self.model, substitute_fn=substitute)
             trace = handlers.trace(substituted).get_trace(*args, **kwargs)
+        for site in trace.values():
+            # `scan` and `cond` offer only their sample sites for substitution.
+            if site["type"] == "param" and site.get("_control_flow_done"):
+                _check_supported(site | {"value": None})
         return {name: site for name, site in trace.items() if site["type"] in ("sample", "deterministic")}
 
     def shapes(self) -> dict[str, Shape]:

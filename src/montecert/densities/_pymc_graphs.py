@@ -13,6 +13,7 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph import Constant
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.basic import Alloc
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 
@@ -50,6 +51,8 @@ class Evaluation:
         value, node = self._value(log_probability), log_probability.owner
         if not isinstance(value, Tracer):
             return np.asarray(value == -np.inf)
+        if node and isinstance(node.op, Alloc):
+            return self.impossible(node.inputs[0])
         operation = scalar_operation(log_probability)
         if isinstance(operation, scalar.Add):
             return reduce(np.logical_or, map(self.impossible, node.inputs))

@@ -89,8 +89,19 @@ def _real(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
     return lambda x: function(x.astype(np.float64))
 
 
-def _indexed(operation: Any, array: Array, *indices: Any) -> Array:
+def _indexed(operation: Any, array: Any, *indices: Any) -> Any:
     return array[tuple(indices_from_subtensor(indices, getattr(operation, "idx_list", None)))]
+
+
+def _updated(operation: Any, array: Array, update: Any, *indices: Any) -> Any:
+    part = _indexed(operation, array.at, *indices)
+    return part.set(update) if operation.set_instead_of_inc else part.add(update)
+
+
+def _joined(operation: Any, *operands: Any) -> Array:
+    """PyTensor 2 passes the axis as the first operand."""
+    axis, *arrays = (operation.axis, *operands) if hasattr(operation, "axis") else operands
+    return jnp.concatenate(arrays, axis)
 
 
 def _shuffled(operation: Any, array: Array) -> Array:
@@ -143,6 +154,12 @@ _STRUCTURAL: dict[str, Callable[..., Any]] = {
     "Subtensor": _indexed,
     "AdvancedSubtensor": _indexed,
     "AdvancedSubtensor1": lambda _, array, rows: array[rows],
+    "IncSubtensor": _updated,
+    "Join": _joined,
+    "CumOp": lambda operation, array: (jnp.cumsum if operation.mode == "add" else jnp.cumprod)(array, operation.axis),
+    "Cholesky": lambda operation, matrix: jnp.linalg.cholesky(
+        matrix, upper=not operation.lower, symmetrize_input=False
+    ),
     "Sum": lambda operation, array: jnp.sum(array, operation.axis),
     "Max": lambda operation, array: jnp.max(array, operation.axis),
     "All": lambda operation, array: jnp.all(array, operation.axis),
