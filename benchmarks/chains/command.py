@@ -34,7 +34,8 @@ def _rows(options):
         for seed in range(1, options.seeds + 1):
             for row in schedule.rows(interface, posterior, seed):
                 outcome = row.get("failure") or f"{row['startup_seconds']:.1f} s, {rate(row):,.0f} ESS/s"
-                print(interface, posterior, row["sampler"], outcome, row.get("error", ""), file=sys.stderr)
+                details = filter(None, (row.get("purpose"), outcome, row.get("error")))
+                print(interface, posterior, row["sampler"], *details, file=sys.stderr)
                 yield row
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import os
 import signal
 import subprocess
@@ -95,3 +96,8 @@ def measure(job: Job) -> dict:
 def rate(row: dict, size: str = "ess") -> float:
     """Effective draws per second of sampling."""
     return row[size] / row["judged_draws"] * row["timed_draws"] / row["sampling_seconds"]
+
+
+def composed_seconds(row: dict, size: int) -> float:
+    """A peer's time from launch to this many effective draws, without diagnostics."""
+    return row["startup_seconds"] + size / rate(row) if row.get("ess") else math.inf

@@ -8,7 +8,7 @@ from montecert.models.regression import build_regression
 
 from .formulas import FORMULAS
 from .job import CORES, OURS, TIMED_SECONDS, Job
-from .measure import measure, rate
+from .measure import composed_seconds, measure
 
 _SHARED = ("kidiq", "wells", "eight_schools", "radon", "irt")
 POSTERIORS = {
@@ -30,8 +30,6 @@ _ACCEPTANCES = {"eight_schools": 0.9, "eight_schools_centred": 0.95, "gp_poisson
 _LIMIT = 40.0
 # These take longer to warm up, and may still sample fastest.
 _LONGER_LIMITS = {("radon", "nutpie-low-rank"): 150.0, **{("ovarian", sampler): 60.0 for sampler in SAMPLERS}}
-# What one call from nutpie into JAX costs, however cheap the gradient.
-_CALL_SECONDS = 20e-6
 _MOST_VALUES = 10**8
 # Asking for a few more draws than seem needed spares most repeats.
 _MARGIN = 1.1
@@ -50,9 +48,12 @@ def _cached_files() -> int:
 
 def _measure_warm(job):
     """A run that had to fill PyTensor's disk cache is repeated."""
-    before = _cached_files()
-    row = measure(job)
-    return row if _cached_files() == before else measure(job)
+    for _ in range(3):
+        before = _cached_files()
+        row = measure(job)
+        if _cached_files() == before:
+            break
+    return row
 
 
 def _gradient_seconds(row):
@@ -106,21 +107,26 @@ class Schedule:
         return self._numba_rows[key] | {"interface": job.interface}
 
     def _nutpie(self, job, metrics):
-        """Each metric under numba, and under JAX too for as long as JAX's gradients may be cheaper."""
-        numba_seconds, jax_seconds = math.inf, _CALL_SECONDS
+        """Each metric under numba. JAX starts sooner, so it runs the quicker one, and both if it is no slower."""
+        numba_seconds = math.inf
+        if job.interface != "numpyro":
+            rows = []
+            for sampler in metrics:
+                rows.append(self._numba(self._assign(job, sampler)))
+                yield rows[-1]
+            metrics = [row["sampler"] for row in sorted(rows, key=lambda row: composed_seconds(row, TARGETS[0]))]
+            numba_seconds = min(map(_gradient_seconds, rows), default=math.inf)
         for sampler in metrics:
-            if job.interface != "numpyro":
-                yield (row := self._numba(self._assign(job, sampler)))
-                numba_seconds = min(numba_seconds, _gradient_seconds(row))
-            if jax_seconds <= numba_seconds:
-                yield (row := _measure_warm(self._assign(job, f"{sampler}-jax")))
-                jax_seconds = _gradient_seconds(row)
+            yield (row := _measure_warm(self._assign(job, f"{sampler}-jax")))
+            if _gradient_seconds(row) > numba_seconds:
+                break
 
     def _noncentred(self, job, rows):
-        """Bambi's other form of the group effects, for the two quickest peers that start in the usual time."""
-        finished = [row for row in rows if row.get("startup_seconds", math.inf) < _LIMIT]
-        for row in sorted(finished, key=rate)[-2:]:
-            yield _measure_warm(job._replace(sampler=row["sampler"], limit=_LIMIT * self._patience, noncentered=True))
+        """Bambi's other form of the group effects, for the quickest nutpie setting and the quickest other peer."""
+        for is_nutpie in (True, False):
+            kind = [row for row in rows if row["sampler"].startswith("nutpie") == is_nutpie]
+            if best := min(kind, key=lambda row: composed_seconds(row, TARGETS[0]), default=None):
+                yield _measure_warm(self._assign(job, best["sampler"])._replace(noncentered=True))
 
     def _ours(self, job):
         """A run that reaches each target, and then one that is long enough to time."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .job import OURS
-from .measure import rate
+from .measure import composed_seconds, rate
 from .schedule import TARGETS
 
 REFERENCE = "reference"
@@ -86,7 +86,7 @@ def _verdict(name, rows, yardstick):
             for target in TARGETS
         ]
     else:
-        cold = [_median(row["startup_seconds"] + target / max(rate(row), 1e-9) for row in shown) for target in TARGETS]
+        cold = [_median(composed_seconds(row, target) for row in shown) for target in TARGETS]
     return Verdict(
         name,
         rate=_median(map(rate, shown)),
