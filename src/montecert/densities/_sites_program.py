@@ -62,10 +62,7 @@ class Program(Generic[Description]):
         results = {}
         if places:
             jaxpr, used_constants, used_sites = self._pruned(places)
-            arrays = []
-            if position is not None and any(used_sites):
-                pieces = zip(jax.lax.split(position, self.sizes), self.shapes, strict=True)
-                arrays = [jax.lax.reshape(piece, shape) for piece, shape in compress(pieces, used_sites)]
+            arrays = [self._site(position, site) for site, used in enumerate(used_sites) if used]
             constants = list(compress(self._traced.consts, used_constants))
             results = dict(zip(places, eval_jaxpr(jaxpr, constants, *arrays), strict=True))
         return [one.constant if one.place is None else results[one.place] for one in outputs]
@@ -76,6 +73,10 @@ class Program(Generic[Description]):
             return [one.constant for one in outputs]
         lowered = jax.jit(lambda point: self.replay(outputs, point)).lower(position)
         return [np.asarray(one) for one in lowered.compile({"xla_backend_optimization_level": 0})(position)]
+
+    def _site(self, position: Any, site: int) -> Array:
+        start = sum(self.sizes[:site])
+        return jax.lax.reshape(jax.lax.slice(position, [start], [start + self.sizes[site]]), self.shapes[site])
 
     def _pruned(self, places: Sequence[int]) -> tuple[Any, list[bool], list[bool]]:
         wanted = set(places)
