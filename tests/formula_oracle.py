@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
+import montecert as mc
 from montecert.models.regression import build_regression
 
 LAWS = {
@@ -135,7 +136,7 @@ def reference(description, table, values):
     for name, text in description.priors.items():
         if not text.startswith("lkj"):
             kind, arguments, centred = re.fullmatch(r"([a-z-]+)\((.*)\)(.*)", text).groups()
-            shift = 0 if not centred else -shifts[0] if "threshold" in name else shifts.pop(0)
+            shift = 0 if "means" not in centred else -shifts[0] if "threshold" in name else shifts.pop(0)
             value = scalars.get(name, named.get(name))
             prior += LAWS[kind](*map(float, arguments.split(","))).logpdf(value + shift).sum()
     return row_log_likelihoods(law, table.y.to_numpy()), prior
@@ -163,3 +164,15 @@ def check_density(formula, table, **options):
     np.testing.assert_allclose(gaps, gaps[0], atol=1e-6, rtol=0)
     np.testing.assert_allclose(results[0][4] @ step, (results[1][3] - results[2][3]) / 2e-5, rtol=1e-5, atol=1e-5)
     return regression.description
+
+
+def assert_agrees(formula, table, **options):
+    """MCMC gives the exact route's names, priors, means and deviations, to within its own error."""
+    exact, chains = (mc.fit(formula, table, method=one, draws=8000, seed=1, **options) for one in ("exact", "mcmc"))
+    assert (exact.grade, chains.grade, chains.reliable) == ("proved", "estimated", True)
+    assert (list(chains.draws), chains.priors) == (list(exact.draws), exact.priors)
+    for name in exact.draws:
+        expected, found = exact.draws[name], chains.draws[name]
+        deviation = expected.std(axis=(0, 1))
+        assert (np.abs(found.mean(axis=(0, 1)) - expected.mean(axis=(0, 1))) < 0.1 * deviation).all(), name
+        np.testing.assert_allclose(found.std(axis=(0, 1)), deviation, rtol=0.1, err_msg=name)

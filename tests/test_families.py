@@ -8,8 +8,9 @@ import mpmath
 import numpy as np
 import pandas as pd
 import pytest
-from formula_oracle import FAMILIES, check_density, outcome_of, predictors, simulate
-from scipy import special
+from formula_oracle import FAMILIES, TRUTH, assert_agrees, check_density, outcome_of, predictors, simulate
+from quadrature import integrate
+from scipy import special, stats
 
 import montecert as mc
 from montecert.models._shapes import Absolute, Probit, Softplus
@@ -172,6 +173,7 @@ def test_flat_priors_are_refused_only_when_the_posterior_is_improper(family):
         ("y ~ x + (1|x)", "gaussian", 3 + 2 * TABLE.x),
         ("y ~ x", "student-t", 3 + 2 * TABLE.x),
         ("y ~ x", "student-t", np.where(TABLE.g < 4, 3, TABLE.z)),
+        ("y ~ x", "student-t", np.where(TABLE.g < 5, 3 + TABLE.x, TABLE.z)),
         ("y ~ x", "gamma", np.exp(TABLE.x)),
         ("y ~ x", "beta", 0.25),
     ],
@@ -204,3 +206,48 @@ def test_the_exact_form_of_a_model_needs_no_jax():
     assert (
         subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "False\n"
     )
+
+
+@pytest.mark.parametrize("family", NEW)
+def test_chains_recover_the_truth(family):
+    table = table_for(family, table=predictors(1000))
+    posterior = mc.fit("y ~ x + f", table, family=family, seed=1)
+    truth = {"Intercept": 0.2, "x": 0.6, "f[b]": -0.4, **TRUTH}
+    truth |= {f"threshold[{at}]": value - 0.2 for at, value in enumerate(TRUTH["threshold"])}
+    truth |= {"Intercept[1]": 0.2, "Intercept[2]": -0.2, "x[1]": 0.6, "x[2]": -0.6, "f[b, 1]": -0.4, "f[b, 2]": 0.4}
+    assert (posterior.grade, posterior.reliable) == ("estimated", True)
+    assert any(f"the {family} family has none" in note for note in posterior.notes)
+    for name, row in posterior.summary().iterrows():
+        assert abs(row["mean"] - truth[name]) < 3.5 * row["sd"], name
+
+
+def test_counts_that_are_nearly_poisson_match_quadrature():
+    counts = np.random.default_rng(1).poisson(20, 15)
+    priors = {"Intercept": "normal(2, 3)", "alpha": "log-normal(8, 3)"}
+    posterior = mc.fit("y ~ 1", {"y": counts}, family="negative-binomial", priors=priors, seed=1)
+
+    def log_density(level, log_alpha):
+        law = stats.nbinom(np.exp(log_alpha), special.expit(log_alpha - level))
+        return sum(map(law.logpmf, counts)) + stats.norm.logpdf(level, 2, 3) + stats.norm.logpdf(log_alpha, 8, 3)
+
+    exact = integrate(log_density, {"level": np.linspace(2, 4, 200), "log_alpha": np.linspace(-1, 22, 200)})
+    for name, draws in [("level", posterior.draws["Intercept"]), ("log_alpha", np.log(posterior.draws["alpha"]))]:
+        assert draws.mean() == pytest.approx(exact.mean(name), abs=0.12 * exact.sd(name))
+        assert draws.std() == pytest.approx(exact.sd(name), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("family", "level", "priors"),
+    [("gaussian", 1e8, {"sigma": "log-normal(1, 0.2)"}), ("poisson", 0, {"x": "laplace(0, 0.1)"})],
+)
+def test_chains_agree_with_the_exact_routes(family, level, priors):
+    table = table_for(family)
+    assert_agrees("y ~ x + f", table.assign(y=table.y + level), family=family, priors=priors)
+
+
+def test_tied_outcomes_leave_the_default_student_t_posterior_proper():
+    values = np.round(np.random.default_rng(7).normal(size=200))
+    posterior = mc.fit("y ~ 1", {"y": values}, family="student-t", seed=1)
+    assert posterior.reliable
+    assert posterior.priors["nu"] == "gamma(2, 0.1) above 1"
+    assert posterior.draws["sigma"].mean() == pytest.approx(values.std(), rel=0.15)

@@ -3,7 +3,8 @@
 import jax
 import numpy as np
 import pytest
-from formula_oracle import FAMILIES, check_density, outcome_of, predictors, simulate
+from formula_oracle import FAMILIES, assert_agrees, check_density, outcome_of, predictors, simulate
+from scipy import stats
 
 import montecert as mc
 from montecert.models.regression import build_regression
@@ -100,3 +101,29 @@ def test_the_gaussian_density_holds_nothing_as_long_as_the_table(terms):
     with jax.enable_x64(True):
         density = build_regression(f"y ~ {terms}", table).density()
         assert sum(map(np.size, jax.make_jaxpr(density.log_density)(density.start).consts)) < 200
+
+
+def test_chains_agree_with_the_exact_route():
+    table = table_for("gaussian")
+    assert_agrees("y ~ x + (1|g) + (1|h)", table.assign(y=table.y + 1e8), priors={"1|h_sigma": "gamma(2, 4)"})
+
+
+def test_effects_that_the_data_cannot_see_keep_the_lkj_law():
+    table = predictors(6, groups=2).assign(y=0.0, error=1e9)
+    priors = {f"{slope}|g_sigma": "half-normal(1)" for slope in "1xz"} | {"g_correlation": "lkj(1.5)"}
+    posterior = mc.fit("se(y, error) ~ 0 + (x + z|g)", table, priors=priors, draws=8000, seed=1)
+    assert posterior.reliable
+    for pair in ("1, x", "1, z", "x, z"):
+        shares = (posterior.draws[f"g_correlation[{pair}]"].ravel() + 1) / 2
+        assert stats.kstest(shares, stats.beta(2, 2).cdf).statistic < 0.04
+
+
+def test_chains_recover_correlated_effects():
+    table, covariance = predictors(1600, groups=80), np.array([[0.64, -0.28], [-0.28, 0.25]])
+    effects = np.random.default_rng(4).multivariate_normal([0, 0], covariance, 80)[table.g]
+    table["y"] = simulate("poisson", None, 1 + effects[:, 0] + (0.3 + effects[:, 1]) * table.x)
+    posterior = mc.fit("y ~ x + (x|g)", table, family="poisson", seed=1)
+    assert posterior.reliable
+    truth = {"Intercept": 1, "x": 0.3, "1|g_sigma": 0.8, "x|g_sigma": 0.5, "g_correlation[1, x]": -0.7}
+    for name, value in truth.items():
+        assert abs(posterior.draws[name].mean() - value) < 3.5 * posterior.draws[name].std(), name

@@ -7,6 +7,7 @@ from itertools import islice
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from montecert.densities import Density, Layer, Observed
 from montecert.models._arrays import Values
@@ -20,7 +21,8 @@ from montecert.variables import Axis, Variable
 
 
 def _take(vector: Values, variable: Variable) -> Values:
-    return vector[variable.span].reshape(variable.shape)
+    # Indexing would take several times as long to trace.
+    return lax.reshape(lax.slice(vector, (variable.start,), (variable.span.stop,)), variable.shape)
 
 
 def observed(parts: Parts) -> Observed:
@@ -88,15 +90,19 @@ class _Posterior:
         pairs = zip(self.parts.effects, self.units, strict=True)
         return [unit * _take(position, self.variables[name]) for name, unit in pairs]
 
-    def _log_scales(self, position: Values) -> dict[str, Values]:
-        guesses = self.start.scales.items()
-        return {name: math.log(guess) + _take(position, self.variables[name]) for name, guess in guesses}
+    def _scales(self, position: Values) -> dict[str, tuple[Values, Values]]:
+        """Each scale, and the log of its excess over its floor."""
+        floors, scales = self.parts.priors.floors, {}
+        for name, guess in self.start.scales.items():
+            logs = math.log(guess) + _take(position, self.variables[name])
+            scales[name] = (floors[name] + jnp.exp(logs) if name in floors else jnp.exp(logs)), logs
+        return scales
 
     def terms(self, position: Values) -> dict[str, Values]:
         """The log likelihood and each log prior, with Jacobians."""
         position, parts, gaps = jnp.asarray(position), self.parts, len(self.start.gaps)
-        free, log_scales = self._free(position), self._log_scales(position)
-        own, coefficients = {name: jnp.exp(log_scales[name]) for name in parts.priors.own}, free[gaps:]
+        free, scales = self._free(position), self._scales(position)
+        own, coefficients = {name: scales[name][0] for name in parts.priors.own}, free[gaps:]
         if parts.outcome.ordered:
             own["threshold"] = self.start.basis[: gaps + 1, :gaps] @ free[:gaps]
         elif parts.outcome.categories:
@@ -105,7 +111,10 @@ class _Posterior:
         energies = [ridge.shape.value(ridge.design @ free + ridge.offset[:, 0]).sum() for ridge in self.prior.ridges]
         terms["the prior of the coefficients"] = (position[:gaps].sum() if gaps else 0.0) - sum(energies)
         for name, prior in parts.priors.scales.items():
-            terms[f"the prior of {name}"] = prior.distribution.log_density(log_scales[name]).sum()
+            (value, logs), jacobian = scales[name], 0.0
+            if name in parts.priors.floors:
+                logs, jacobian = jnp.log(value), logs - jnp.log(value)
+            terms[f"the prior of {name}"] = prior.distribution.log_density(logs).sum() + jacobian
         for block, law in zip(parts.blocks, self._blocks(position), strict=True):
             terms[f"the prior of {', '.join(parts.effects[at] for at in block.members)}"] = law.log_density()
         return terms
@@ -118,7 +127,7 @@ class _Posterior:
         """The reported values."""
         position, uncentring = jnp.asarray(position), self.parts.description.uncentring
         coefficients = uncentring @ self.start.centre + (uncentring @ self.start.basis) @ self._free(position)
-        scales = map(jnp.exp, self._log_scales(position).values())
+        scales = [value for value, _ in self._scales(position).values()]
         correlations = [block.correlations() for block in self._blocks(position) if len(block.effects) > 1]
         return jnp.concatenate(
             [one.ravel() for one in (coefficients, *self._effects(position), *scales, *correlations)]

@@ -15,7 +15,8 @@ from montecert.rounding import UNIT, Floats
 
 # The families whose noise can vanish, and their links.
 _LINKS = {"gaussian": np.positive, "student-t": np.positive, "gamma": np.log, "beta": logit}
-_ROUNDING = 1000 * UNIT
+# A residual below this share of the outcome counts as none.
+RESIDUAL_ROUNDING = 1000 * UNIT
 
 
 def _residual_and_spare_rows(rows: Rows, size: float) -> tuple[bool, int]:
@@ -28,7 +29,7 @@ def _residual_and_spare_rows(rows: Rows, size: float) -> tuple[bool, int]:
     shares = triangle[:, -1] @ left
     residual = np.linalg.norm(triangle[:, -1] - left @ shares)
     rank = len(sizes) + int(np.any(between.values, axis=0).sum())
-    return bool(residual > _ROUNDING * (size + np.abs(shares / sizes).sum())), len(rows.offset) - rank
+    return bool(residual > RESIDUAL_ROUNDING * (size + np.abs(shares / sizes).sum())), len(rows.offset) - rank
 
 
 def _crossed_terms_fit(rows: Rows, size: float) -> bool:
@@ -45,7 +46,7 @@ def _crossed_terms_fit(rows: Rows, size: float) -> bool:
         return bool(np.linalg.norm(matrix @ solution - target) <= tolerance)
 
     # If any outcome at all can be fitted, the prior of the effects keeps the likelihood bounded.
-    return fits(rows.offset, _ROUNDING * size) and not fits(np.sin(np.arange(count) ** 2.0 + 1), 1e-6)
+    return fits(rows.offset, RESIDUAL_ROUNDING * size) and not fits(np.sin(np.arange(count) ** 2.0 + 1), 1e-6)
 
 
 def _fits_exactly(rows: Rows, size: float) -> bool:
@@ -76,7 +77,7 @@ def refuse_exact_fit(parts: Parts) -> None:
         )
     if family == "student-t" and rows.design.size:
         values, counts = np.unique(outcome.values - rows.offset, return_counts=True)
-        if 2 * counts.max() > len(linked) + rows.design.shape[1]:
+        if 2 * counts.max() >= len(linked) + rows.design.shape[1]:
             raise InputError(
                 f"{outcome.name!r} is {values[counts.argmax()]:g} in {counts.max():,} of {len(linked):,} rows. The "
                 "student-t family can fit those exactly and call the rest outliers, so its posterior is improper."

@@ -23,7 +23,6 @@ from montecert.models._priors import (
 from montecert.rounding import Floats
 
 _WIDTH = 2.5
-_AT_MEANS = " at the predictors' means"
 
 
 def _short(value: float, unit: float) -> float:
@@ -131,6 +130,8 @@ class PriorChoice:
                 "yours apply where the predictors are zero, and the defaults at their means."
             )
         self.defaults += [name for name in others if name not in given]
+        # With nu free to approach 0, a few equal outcomes are enough to make the posterior improper.
+        self.floors = {"nu": 1.0} if "nu" in self.own and "nu" not in given else {}
 
     def confront(self, estimates: Estimates | None) -> list[str]:
         """Notes on normal priors that the data contradict. Defaults are widened instead of left to bias the fit."""
@@ -160,4 +161,6 @@ class PriorChoice:
     def as_applied(self) -> dict[str, str]:
         """Each prior in words."""
         priors = self.coefficients | self.scales | self.correlations
-        return {name: f"{prior}{_AT_MEANS if name in self.centred else ''}" for name, prior in priors.items()}
+        remarks = dict.fromkeys(self.centred, " at the predictors' means")
+        remarks |= {name: f" above {floor:g}" for name, floor in self.floors.items()}
+        return {name: f"{prior}{remarks.get(name, '')}" for name, prior in priors.items()}

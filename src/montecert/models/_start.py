@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from montecert.errors import InputError, NoExactRouteError
+from montecert.models._exact_fit import RESIDUAL_ROUNDING
 from montecert.models._parts import Parts
 from montecert.models._prior_choice import root_mean_square
 from montecert.models._ridges import Ridge, RidgeSum
@@ -53,11 +54,16 @@ def _least_squares(parts: Parts, columns: Floats) -> tuple[Floats, Floats, Ridge
     if parts.outcome.errors is not None and not parts.effects:
         return *_laplace(parts, _squares(triangle), 1.0), 1.0
     robust = parts.family.name == "student-t" and count > 2 * width
-    for turn in range(30):
+    for turn in range(60):
         fit = _laplace(parts, _squares(triangle), noise**2)
         residuals, before = columns @ np.r_[fit[0], -1.0], noise
         if robust:
             noise = 1.5 * float(np.median(np.abs(residuals))) or noise
+            if noise < RESIDUAL_ROUNDING * float(np.median(np.abs(columns[:, -1]))):
+                raise InputError(
+                    f"The model fits most of {parts.outcome.name!r} exactly. The student-t family calls the other rows "
+                    "outliers, so its posterior is improper."
+                )
             weights = np.sqrt((_FIRST_FREEDOM + 1) / (_FIRST_FREEDOM + (residuals / noise) ** 2))
             triangle = triangular_factor([columns * weights[:, None]], width)
         else:
