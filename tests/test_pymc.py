@@ -201,6 +201,8 @@ def test_a_multivariate_normals_layers_multiply_to_its_density():
         stats.norm.logpdf(position[one.indices], *prior) for one, prior in zip(density.layers, priors, strict=True)
     )
     assert total.sum() == pytest.approx(call(density.terms, position)["effects"])
+    with jax.enable_x64(True):
+        assert "= cholesky" not in str(jax.make_jaxpr(density.log_density)(position))
 
 
 @pytest.mark.filterwarnings("ignore:.*experimental")
