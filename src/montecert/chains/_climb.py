@@ -23,7 +23,7 @@ class Climb:
     """Each `step` costs one call of the oracle. A trial that does not gain is shortened for the next."""
 
     def __init__(self, oracle: Oracle, points: Floats, values: Floats, gradients: Floats, reach: Floats) -> None:
-        self._oracle, self.points, self.values, self._gradients = oracle, points, values, gradients
+        self._oracle, self.points, self.values, self.gradients = oracle, points, values, gradients
         # The furthest that any coordinate may move. It doubles while that limit binds.
         self._reach = reach
         # An estimate of the inverse curvature.
@@ -35,7 +35,7 @@ class Climb:
 
     def _direction(self) -> Floats:
         newest_first = [(self._count - back) % _MEMORY for back in range(1, min(self._count, _MEMORY) + 1)]
-        direction, shares = self._gradients.copy(), {}
+        direction, shares = self.gradients.copy(), {}
         for at in newest_first:
             shares[at] = self._weights[at] * _dot(self._moves[at], direction)
             direction -= shares[at] * self._changes[at]
@@ -49,13 +49,13 @@ class Climb:
         if self.converged.all():
             return False
         direction = self._direction()
-        longest, promise = np.abs(direction).max(axis=0) + 1e-300, _dot(direction, self._gradients)
+        longest, promise = np.abs(direction).max(axis=0) + 1e-300, _dot(direction, self.gradients)
         move = direction * np.minimum(1, self._reach / longest)
-        values, gradients, active = np.full_like(self.values, np.nan), self._gradients.copy(), ~self.converged
+        values, gradients, active = np.full_like(self.values, np.nan), self.gradients.copy(), ~self.converged
         values[active], gradients[:, active] = self._oracle((self.points + move)[:, active])
         valid = usable(values, gradients)
-        gained = valid & (values >= self.values + 1e-4 * _dot(move, self._gradients))
-        change = np.where(valid, self._gradients - gradients, 0.0)
+        gained = valid & (values >= self.values + 1e-4 * _dot(move, self.gradients))
+        change = np.where(valid, self.gradients - gradients, 0.0)
         curvature = _dot(move, change)
         # A move that overshot still measures the curvature, unless it ran up a wall.
         learned = (curvature > 1e-12 * np.sqrt(_dot(move, move) * _dot(change, change))) & (gained | (self._count == 0))
@@ -64,14 +64,16 @@ class Climb:
         self._weights[slot, learned] = 1 / curvature[learned]
         self.variances = np.where(learned, curvature / (_dot(change, change) + 1e-300), self.variances)
         # Where the density curves upwards, the quadratic model would crawl.
-        self.variances = np.where(gained & ~learned, np.minimum(4 * self.variances, 1e100), self.variances)
+        self.variances = np.where(
+            gained & ~learned & (values > self.values), np.minimum(4 * self.variances, 1e100), self.variances
+        )
         length = np.minimum(longest, self._reach)
         self._reach = np.where(gained, np.maximum(self._reach, 2 * length), length / 4)
         self.converged |= ((promise < 2e-3) & (self._weights > 0).any(axis=0)) | (length < 1e-9)
         self.points = np.where(gained, self.points + move, self.points)
-        self.values, self._gradients = (
+        self.values, self.gradients = (
             np.where(gained, values, self.values),
-            np.where(gained, gradients, self._gradients),
+            np.where(gained, gradients, self.gradients),
         )
         self._count += 1
         return True

@@ -11,7 +11,7 @@ from montecert.chains._climb import usable
 from montecert.chains._kernel import Kernel, Move
 from montecert.chains._metric import Metric
 from montecert.chains._program import advance, turning
-from montecert.densities import Density
+from montecert.densities import Density, batch
 from montecert.errors import InputError
 from montecert.rounding import Floats
 
@@ -29,11 +29,19 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(map(repr, distinct[:4])) + (f" and {len(distinct) - 4:,} more" if len(distinct) > 4 else "")
 
 
+def _broken(kernel: Kernel, position: Floats, names: Sequence[str]) -> list[str]:
+    """The coordinates whose gradient is not finite. The kernel cannot say, as its metric spreads a NaN to all."""
+    gradient = jax.jit(jax.grad(lambda point: batch(kernel.graph, [kernel.factors], kernel.data)(point)[0][0]))(
+        position
+    )
+    return [names[at] for at in np.flatnonzero(~np.isfinite(gradient))]
+
+
 def invalid_start(density: Density, kernel: Kernel, start: Floats) -> InputError:
     """The error for a start, as a column, at which the density or its gradient is not finite."""
-    (value,), gradient = kernel.evaluate(kernel.identity, start)
+    (value,), _ = kernel.evaluate(kernel.identity, start)
     names = np.array(density.coordinates)
-    broken = names[~np.isfinite(gradient[:, 0])].tolist()
+    broken = _broken(kernel, start, density.coordinates)
     if np.isfinite(value) and broken:
         return InputError(f"The gradient of the log density is NaN or infinite for {listed(broken)}. {NAN_ADVICE}")
     problem = f"The log density is {'NaN' if np.isnan(value) else f'{value:.3g}'} at the start"
@@ -113,13 +121,9 @@ def obstacles(
         return Obstacles(share)
     at = faulty[0]
     bad, good = metric.position(outside[:, [at]]), metric.position(moves[0].point[:, None])
-    value, gradient = kernel.evaluate(kernel.identity, bad)
-    if np.isfinite(value[0]) and len(culprits := np.flatnonzero(~np.isfinite(gradient[:, 0]))):
-        where = listed(names[one] for one in culprits)
-        return Obstacles(
-            share,
-            f"The gradient is NaN or infinite for {where} in part of the posterior, which the chains cannot enter. {NAN_ADVICE}",
-        )
+    if np.isfinite(values[at]):
+        where = listed(_broken(kernel, bad, names) or names)
+        return Obstacles(share, f"The gradient is NaN or infinite for {where} in part of the posterior. {NAN_ADVICE}")
     # The coordinates that lead back to a finite density on their own.
     tried = np.argsort(-np.abs((bad - good) / metric.widths)[:, 0])[:256]
     trials = np.repeat(bad, len(tried), axis=1)
@@ -129,40 +133,47 @@ def obstacles(
     kind = "infinite" if values[at] == np.inf else "NaN"
     return Obstacles(
         share,
-        f"The log density is {kind} at values of {where} right beside the posterior's mass. If those are outside the support, return -inf there.",
+        f"The log density is {kind} at values of {where} right beside the posterior's mass. "
+        "If those are outside the support, return -inf there.",
     )
+
+
+def _unbounded(kernel: Kernel, base: Floats, lines: Floats) -> Floats:
+    """The directions along which the density falls no faster than 1 / distance."""
+    level = previous = kernel.evaluate(kernel.identity, base)[0]
+    # Rounding carries a slanted line away from a ridge, so one that has levelled off is not followed to the end.
+    settled = np.zeros(lines.shape[1], bool)
+    for distance in (1e1, 1e3, 1e6, 1e9, 1e30):
+        values = kernel.evaluate(kernel.identity, base + distance * lines)[0]
+        kept = settled | (np.isfinite(values) & (values > level - np.log(distance) - 5))
+        if distance == 1e9:
+            kept &= values > previous - 1.01 * np.log(1e3)
+            settled = (values < previous + 1) & (np.count_nonzero(lines, axis=0) > 1)
+        lines, previous, settled = lines[:, kept], values[kept], settled[kept]
+        if not kept.any():
+            break
+    return lines
 
 
 def check_proper(kernel: Kernel, positions: Floats, gradients: Floats, names: Sequence[str]) -> None:
     """Refuse a density that does not fall along some line. A proper one has a finite integral on almost every line.
 
-    The lines tried are those along which the chains, at these positions, have spread or meet no force.
+    The lines tried are those along which the chains, at these positions, have spread, drift or meet no force.
     """
     size, base = len(positions), positions[:, -1:]
-    spread, force = positions.std(axis=1) + 1e-300, np.sqrt((gradients**2).mean(axis=1))
-    loose = np.union1d(np.argsort(-spread)[:4], np.argsort(force)[:4])
-    directions = np.zeros((size, len(loose)))
-    directions[loose, np.arange(len(loose))] = np.maximum(spread[loose], 1)
-    others = [(positions - base)[:, np.argmax(np.linalg.norm(positions - base, axis=0))], base[:, 0]]
-    if size < positions.shape[1] / 2 and size <= 300:
+    spread, force = positions.std(axis=1), np.sqrt((gradients**2).mean(axis=1))
+    steadiness = gradients.std(axis=1) / (force + 1e-300)
+    loose = np.unique([np.argsort(order)[:3] for order in (-spread, force, steadiness)])
+    axes = np.zeros((size, len(loose)))
+    axes[loose, np.arange(len(loose))] = 1
+    slanted = [(positions - base)[:, np.argmax(np.linalg.norm(positions - base, axis=0))], base[:, 0]]
+    if size < positions.shape[1] and size <= 300:
         unit = np.where(force > 0, force, 1)
-        others.append(np.linalg.svd(gradients[:, -4 * size :] / unit[:, None], full_matrices=False)[0][:, -1] / unit)
-    directions = np.c_[directions, *(one / (np.abs(one).max() + 1e-300) * max(spread.max(), 1) for one in others)]
-    directions = directions[:, directions.any(axis=0)]
-    directions = np.c_[directions, -directions]
-    level = kernel.evaluate(kernel.identity, base)[0][0]
-    middle = np.zeros(0)
-    for distance in (1e1, 1e3, 1e6, 1e9):
-        values = kernel.evaluate(kernel.identity, base + distance * directions)[0]
-        # Falling as 1 / distance is the slowest that a proper density must beat.
-        kept = np.isfinite(values) & (values > level - np.log(distance) - 5)
-        if distance == 1e9:
-            kept &= values > middle - 1.01 * np.log(1e3)
-        directions, middle = directions[:, kept], values[kept]
-        if not kept.any():
-            return
-    culprits = np.flatnonzero(np.abs(directions[:, 0]) > 1e-3 * np.abs(directions[:, 0]).max())
-    raise InputError(
-        f"The posterior is improper: its density does not fall off along {listed(names[at] for at in culprits)}. "
-        f"Give {'it a proper prior' if len(culprits) == 1 else 'them proper priors'}."
-    )
+        slanted.append(np.linalg.svd(gradients[:, -4 * size :] / unit[:, None], full_matrices=False)[0][:, -1] / unit)
+    lines = np.c_[axes, *(one / np.abs(one).max() for one in slanted if one.any())] * max(spread.max(), 1)
+    if (lines := _unbounded(kernel, base, np.c_[lines, -lines])).size:
+        culprits = np.flatnonzero(np.abs(lines[:, 0]) > 1e-3 * np.abs(lines[:, 0]).max())
+        raise InputError(
+            f"The posterior is improper: its density does not fall off along {listed(names[at] for at in culprits)}. "
+            f"Give {'it a proper prior' if len(culprits) == 1 else 'them proper priors'}."
+        )

@@ -1,11 +1,14 @@
 """Find the layers of a density that declares none, from its gradients alone.
 
-A log scale h shows itself by a Hessian of the form L + exp(r h) P. Differences between three values of h give r and
-P, and eliminating P's coordinates, the least connected first, gives each a prior location that is linear in the rest.
+A coordinate h that sets a scale s(h) shows itself by a Hessian of the form L + P / s(h)^2. Differences between
+values of h give s and P, and eliminating P's coordinates, the least connected first, gives each a prior location
+that is linear in the rest. The probes lie where the scale is wide, since any smooth prior looks normal there.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,18 +16,39 @@ from jax import Array
 
 from montecert.chains._kernel import Kernel
 from montecert.densities import Layer
-from montecert.rounding import Floats
+from montecert.rounding import Floats, Integers
 
-_MOST_PARENTS, _MOST_ROUNDS = 24, 12
+_MOST_PARENTS, _MOST_ROUNDS, _MOST_SCALES = 24, 12, 200
 # Gradients that the search may spend, and the most coordinates under one scale.
 _MOST_GRADIENTS, _MOST_MEMBERS = 40_000, 3000
 
 Linear = dict[int, float]
+# The log of a scale, up to a power and a factor, as the usual transforms give it; and values at which to probe it.
+_LINKS: dict[str, Callable[[Any, Any], Any]] = {
+    "exp": lambda library, value: value,
+    "softplus": lambda library, value: library.log(library.logaddexp(value, 0)),
+    "logistic": lambda library, value: -library.logaddexp(-value, 0),
+    "plain": lambda library, value: library.log(library.abs(value)),
+}
+
+
+@dataclass(frozen=True)
+class _Scale:
+    """The scale of `members` is proportional to exp(power link(position[coordinate])), as probes at `levels` show."""
+
+    coordinate: int
+    link: str
+    power: float
+    levels: Floats
+    members: Integers
+
+    def precision(self, value: Any) -> Any:
+        return np.exp(-2 * self.power * _LINKS[self.link](np, value))
 
 
 @dataclass
 class _Prior:
-    """A location and a log scale, each a constant plus a linear form in the position's distance from the base."""
+    """A location and a log scale, each a constant plus a linear form in distances from the base."""
 
     location: float
     parents: Linear
@@ -40,49 +64,63 @@ def suspects(kernel: Kernel, positions: Floats, widths: Floats) -> dict[int, flo
     # This second difference of the gradient is the gradient of the total curvature.
     rises = -np.median(np.nan_to_num(up + down - 2 * middle), axis=1) / 0.3**2
     scores = np.abs(rises) * positions.std(axis=1)
-    return {int(at): float(np.sign(rises[at])) for at in np.argsort(-scores)[:64] if scores[at] > 0.5}
+    return {int(at): float(np.sign(rises[at])) for at in np.argsort(-scores)[:_MOST_SCALES] if scores[at] > 0.1}
 
 
-def _rates(kernel: Kernel, base: Floats, widths: Floats, scale: int, sign: float) -> tuple[float, Floats]:
-    """The rate r, and the coordinates whose gradients grow at just that rate."""
-    points = np.repeat(base, 4, axis=1)
-    points[scale] += sign * np.arange(4)
-    nudge = widths * np.random.default_rng(0).uniform(0.05, 0.1, base.shape)
-    nudge[scale] = 0
+def _read_scale(kernel: Kernel, base: Floats, widths: Floats, coordinate: int, sign: float) -> _Scale | None:
+    """How the coordinate sets a scale, if it does. The curvature rises in the direction `sign`."""
+    here = base[coordinate, 0]
+    nudge = widths * np.random.default_rng(0).uniform(0.5, 1, base.shape)
+    nudge[coordinate] = 0
+    trials = [("exp", here - sign * (distance + np.arange(4) / 2)) for distance in (0, 4, 9)]
+    trials += [("plain", here * 2.0 ** np.arange(4)), ("softplus", np.arange(4.0)), ("logistic", np.arange(4.0) - 2)]
+    points = np.repeat(base, 4 * len(trials), axis=1)
+    points[coordinate] = np.concatenate([levels for _, levels in trials])
     plain, nudged = np.split(kernel.evaluate(kernel.identity, np.c_[points, points + nudge])[1], 2, axis=1)
-    changes = np.diff(nudged - plain, axis=1)
-    rates = np.log(changes[:, 1:] / changes[:, :-1])
-    steady = (np.abs(rates[:, 0] - rates[:, 1]) < 1e-4) & (rates[:, 0] > 0.05)
-    steady &= np.abs(changes[:, 0]) > 1e-7 * np.abs(nudged - plain)[:, 0]
-    steady[scale] = False
-    rate = float(np.median(rates[steady, 1])) if steady.any() else 0.0
-    return rate, np.flatnonzero(steady & (np.abs(rates[:, 1] - rate) < 1e-4))  # type: ignore[return-value]
+    found = []
+    for (link, levels), products in zip(trials, np.split(nudged - plain, len(trials), axis=1), strict=True):
+        changes = np.diff(products, axis=1)
+        ratios = changes[:, 1:] / changes[:, :-1]
+        affected = (np.abs(changes[:, 2]) > 1e-11 * np.abs(products[:, 2])) & (np.arange(len(base)) != coordinate)
+        if not affected.any():
+            continue
+        powers = [0.5, 1.0]
+        if link == "exp":
+            # Any power will do, but a model's is a round number.
+            powers = [np.round(np.log(np.median(ratios[affected, 1])) * sign, 3)]
+        for power in powers:
+            steps = np.diff(np.exp(-2 * power * _LINKS[link](np, levels)))
+            members = np.flatnonzero(affected & (np.abs(ratios * steps[:-1] / steps[1:] - 1).max(axis=1) < 1e-3))
+            if abs(power) > 0.05:
+                found.append(_Scale(coordinate, link, float(power), levels, members))
+    return max((one for one in found if len(one.members)), key=lambda one: len(one.members), default=None)
 
 
-def _neck(
-    kernel: Kernel, base: Floats, widths: Floats, scale: int, sign: float, rate: float, members: Floats
-) -> tuple[Floats, Floats]:
-    """The part of the precision and of the gradient, at the base, that the scale multiplies."""
-    count = len(members)
+def _neck(kernel: Kernel, base: Floats, widths: Floats, scale: _Scale) -> tuple[Floats, Floats]:
+    """The part of the precision and of the gradient, at the base, that the scale sets."""
+    members, count = scale.members, len(scale.members)
     points = np.repeat(base, count + 1, axis=1)
-    points[members, np.arange(count)] += 0.1 * widths[members, 0]
-    shallow = kernel.evaluate(kernel.identity, points)[1][members]
-    points[scale] += 2 * sign
-    gradients = (kernel.evaluate(kernel.identity, points)[1][members] - shallow) / np.expm1(2 * rate)
-    precision = (gradients[:, -1:] - gradients[:, :-1]) / (0.1 * widths[members, 0])
+    points[members, np.arange(count)] += widths[members, 0]
+    ends = []
+    for level in scale.levels[[0, -1]]:
+        points[scale.coordinate] = level
+        ends.append(kernel.evaluate(kernel.identity, points)[1][members])
+    share = scale.precision(base[scale.coordinate, 0]) / np.diff(scale.precision(scale.levels[[0, -1]]))[0]
+    gradients = (ends[1] - ends[0]) * share
+    precision = (gradients[:, -1:] - gradients[:, :-1]) / widths[members, 0]
     return (precision + precision.T) / 2, gradients[:, -1]
 
 
-def _eliminate(precision: Floats, gradient: Floats, members: Floats) -> dict[int, _Prior]:
+def _eliminate(precision: Floats, gradient: Floats, members: Integers) -> dict[int, _Prior]:
     """Write a normal density, which may be flat in some directions, as a product of conditional ones."""
     priors: dict[int, _Prior] = {}
     sizes = np.abs(np.diag(precision))
     for _ in range(_MOST_ROUNDS):
-        if not (live := np.diag(precision) > 1e-6 * sizes).any():
+        if not (live := np.diag(precision) > 1e-3 * sizes).any():
             break
         precision, gradient, members, sizes = precision[np.ix_(live, live)], gradient[live], members[live], sizes[live]
         diagonal = np.diag(precision)
-        linked = np.abs(precision) > 1e-6 * np.sqrt(np.outer(diagonal, diagonal))
+        linked = np.abs(precision) > 1e-4 * np.sqrt(np.outer(diagonal, diagonal))
         degrees, free, chosen = linked.sum(axis=1), np.ones(len(members), bool), []
         for at in np.argsort(degrees, kind="stable"):
             if free[at] and degrees[at] <= _MOST_PARENTS + 1:
@@ -101,44 +139,55 @@ def _eliminate(precision: Floats, gradient: Floats, members: Floats) -> dict[int
     return priors
 
 
-def _layer(indices: list[int], priors: list[_Prior], base: Floats) -> Layer:
-    def form(constants: Floats, forms: list[Linear]) -> tuple[Floats, ...]:
-        shape = len(forms), max(map(len, forms))
-        reads, weights = np.zeros(shape, np.intp), np.zeros(shape)
-        for row, linear in enumerate(forms):
-            # Padding repeats a coordinate that the layer may read.
-            reads[row] = next(iter(priors[row].scales))
-            reads[row, : len(linear)], weights[row, : len(linear)] = list(linear), list(linear.values())
-        return constants, reads, base[reads], weights  # type: ignore[return-value]
+def _form(forms: list[Linear], filler: int) -> tuple[Integers, Floats]:
+    """The coordinates that each linear form reads, and their weights, padded to one length."""
+    shape = len(forms), max(1, *map(len, forms))
+    reads, weights = np.full(shape, filler), np.zeros(shape)
+    for row, linear in enumerate(forms):
+        reads[row, : len(linear)], weights[row, : len(linear)] = list(linear), list(linear.values())
+    return reads, weights
 
-    location = form(base[indices] + [one.location for one in priors], [one.parents for one in priors])
-    log_scale = form(np.array([one.log_scale for one in priors]), [one.scales for one in priors])
+
+def _layer(indices: list[int], priors: list[_Prior], base: Floats, links: dict[int, str]) -> Layer:
+    locations, log_scales = (
+        base[indices] + [one.location for one in priors],
+        np.array([one.log_scale for one in priors]),
+    )
+    used = sorted({coordinate for one in priors for coordinate in one.scales})
+    parents, slopes = _form([one.parents for one in priors], used[0])
+    # Scales are read one kind of link at a time.
+    kinds = []
+    for link in sorted({links[coordinate] for coordinate in used}):
+        forms = [{at: power for at, power in one.scales.items() if links[at] == link} for one in priors]
+        reads, powers = _form(forms, next(at for at in used if links[at] == link))
+        log_scales -= (powers * _LINKS[link](np, base[reads])).sum(axis=1)
+        kinds.append((_LINKS[link], reads, powers))
 
     def prior(position: Array) -> tuple[Array, Array]:
-        middle, logarithm = (
-            constants + ((position[reads] - origins) * weights).sum(axis=1)
-            for constants, reads, origins, weights in (location, log_scale)
-        )
-        return middle, jnp.exp(logarithm)
+        changes = sum((powers * link(jnp, position[reads])).sum(axis=1) for link, reads, powers in kinds)
+        return locations + (slopes * (position[parents] - base[parents])).sum(axis=1), jnp.exp(log_scales + changes)
 
     return Layer(np.array(indices), prior)
 
 
 def find_layers(kernel: Kernel, positions: Floats, widths: Floats) -> tuple[Layer, ...]:
     """The layers whose scales vary enough, among these warm-up positions, to slow the chains or hide a neck."""
-    base, priors = positions[:, -1:], dict[int, _Prior]()
+    base, priors, links = positions[:, -1:], dict[int, _Prior](), dict[int, str]()
     allowed = sum(kernel.workers.gradients) + _MOST_GRADIENTS
-    for scale, sign in suspects(kernel, positions, widths).items():
-        rate, members = _rates(kernel, base, widths, scale, sign)
-        variation = rate / 2 * positions[scale].std()
-        if not 0 < len(members) <= _MOST_MEMBERS or sum(kernel.workers.gradients) > allowed:
+    for coordinate, sign in suspects(kernel, positions, widths).items():
+        if sum(kernel.workers.gradients) > allowed:
+            break
+        scale = _read_scale(kernel, base, widths, coordinate, sign)
+        if scale is None or len(scale.members) > _MOST_MEMBERS:
             continue
-        if variation < 0.3 and variation * np.sqrt(2 * len(members)) < 2:
+        variation = np.log(scale.precision(positions[coordinate])).std() / 2
+        if variation < 0.3 and variation * np.sqrt(2 * len(scale.members)) < 2:
             continue
-        precision, gradient = _neck(kernel, base, widths, scale, sign, rate, members)
+        precision, gradient = _neck(kernel, base, widths, scale)
         if np.isfinite(precision).all():
-            for at, prior in _eliminate(precision, gradient, members).items():
-                priors.setdefault(at, prior).scales[scale] = -sign * rate / 2
+            links[coordinate] = scale.link
+            for at, prior in _eliminate(precision, gradient, scale.members).items():
+                priors.setdefault(at, prior).scales[coordinate] = scale.power
     order = TopologicalSorter({at: (one.parents | one.scales).keys() & priors.keys() for at, one in priors.items()})
     try:
         order.prepare()
@@ -146,6 +195,6 @@ def find_layers(kernel: Kernel, positions: Floats, widths: Floats) -> tuple[Laye
         return ()
     layers = []
     while ready := sorted(order.get_ready()):
-        layers.append(_layer(ready, [priors[at] for at in ready], base[:, 0]))
+        layers.append(_layer(ready, [priors[at] for at in ready], base[:, 0], links))
         order.done(*ready)
     return tuple(layers[: 2 * _MOST_ROUNDS])

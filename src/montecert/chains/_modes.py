@@ -49,9 +49,11 @@ def _climb_from_afar(first: WarmUp, starts: Floats, generator: np.random.Generat
     kernel, metric = first.kernel, first.metric
     size, count = starts.shape
     noise = generator.standard_normal((size, count // 2))
-    distances = np.geomspace(3, 1000, count // 2)
     # Units are the model's own for one half of the starts, and the mode's widths for the other.
-    far = np.where(np.arange(count // 2) % 2, metric.position(noise) - metric.centre, noise) * distances
+    far = np.where(np.arange(count // 2) % 2, metric.position(noise) - metric.centre, noise)
+    far *= np.geomspace(3, 1000, count // 2)
+    # Random directions seldom move all coordinates one way, as a shift of the whole model does.
+    far = np.c_[far, np.outer(np.ones(size), np.geomspace(2, 100, 8))]
     offsets = metric.whiten(np.c_[starts, metric.centre + far, metric.centre - far])
     oracle = partial(kernel.evaluate, metric)
     points, values, gradients = drawn_in(oracle, np.zeros((size, 1)), offsets, 1e14 + abs(first.log_density.min()))
@@ -91,7 +93,7 @@ def search(first: WarmUp, starts: Floats, names: Sequence[str], generator: np.ra
         apart = _valleys(kernel, peak, ends[:, waiting]) > 1
         waiting, finders = waiting[apart], int((~apart).sum())
         if not plausible[lead]:
-            negligible += 1
+            negligible += bool(np.abs(climb.gradients[:, lead]).max() < 0.1)
             continue
         scale = float(first.metric.widths.min() * min(1.0, np.sqrt(climb.variances[lead])))
         mode = WarmUp(kernel, np.repeat(peak, kernel.workers.chains, axis=1), scale, names, None)
@@ -119,6 +121,6 @@ def search(first: WarmUp, starts: Floats, names: Sequence[str], generator: np.ra
             modes.append(mode)
             lone += finders == 1
     modes.sort(key=lambda one: -one.log_mass)
-    heavy = [one for one in modes if one.log_mass > modes[0].log_mass + np.log(NEGLIGIBLE)]
+    heavy = [modes[0], *(one for one in modes[1:] if one.log_mass > modes[0].log_mass + np.log(NEGLIGIBLE))]
     complete = len(modes) <= MOST_MODES and (lone < 3 or len(heavy) < 4)
     return Search(heavy, negligible + len(modes) - len(heavy), complete)

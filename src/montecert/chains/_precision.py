@@ -48,7 +48,7 @@ def rounding_effect(mode: WarmUp, names: Sequence[str]) -> tuple[bool, str] | No
             ]
         )
         change = np.nan_to_num(kernel.evaluate(mode.metric, mode.points)[1] - plain)
-        # A change in the whitened gradient moves the posterior that far. Rounding errs by about a quarter of the step tried.
+        # The posterior moves as far as the whitened gradient. Rounding errs by a quarter of the step tried.
         shifts.append(
             np.abs(mode.metric.position(change) - mode.metric.centre).mean(axis=1) / mode.metric.widths[:, 0] / 4
         )
@@ -58,6 +58,6 @@ def rounding_effect(mode: WarmUp, names: Sequence[str]) -> tuple[bool, str] | No
         return (False, "Some data were already rounded to float32, by too little to matter here.") if narrow else None
     return True, (
         f"Some data {'were' if narrow else 'seem to have been'} already rounded to float32, which may shift "
-        f"{listed([names[int(np.argmax(shift))]])} by {shift.max():.2g} posterior standard deviations. Pass NumPy float64 "
-        "arrays of the original numbers; jnp.array makes float32 by default."
+        f"{listed([names[int(np.argmax(shift))]])} by {shift.max():.2g} posterior standard deviations. "
+        "Pass NumPy float64 arrays of the original numbers; jnp.array makes float32 by default."
     )

@@ -12,6 +12,7 @@ from montecert.chains._refold import fold, refold
 from montecert.chains._start import ascend, gather, scatter
 from montecert.chains._warm_up import WarmUp
 from montecert.densities import Density, Graph, check_indices
+from montecert.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -35,16 +36,19 @@ def prepare(
     readout = Readout(density, density.layers, workers.pool, pointwise=pointwise)
     check_indices(density, [graph, readout.graph])
     starts = scatter(density, kernel, fold(kernel, readout, density.start[:, None]), generator, given=given)
+    check_proper(kernel, starts, kernel.evaluate(kernel.identity, starts)[1], names)
     points, values, scale = ascend(kernel, _refolded(kernel, readout, starts, 1.0))
     points = gather(kernel, points, values)
     first = WarmUp(kernel, _refolded(kernel, readout, points, scale), scale, names, readout)
     first.advance(4)
     check_proper(kernel, first.positions, first.gradients, names)
+    first.advance(5)
+    first.consider_dense()
     first.advance(7)
     if (
         not kernel.layers
         and first.misfit > 0.1
-        and (layers := find_layers(kernel, first.positions, first.metric.widths))
+        and (layers := find_layers(first.kernel, first.positions, first.metric.widths))
     ):
         points, scale = first.metric.position(first.points), float(first.metric.widths.min())
         kernel = Kernel(layered_graph(density, layers), layers, workers, dense=kernel.dense)
@@ -52,10 +56,10 @@ def prepare(
         starts = fold(kernel, readout, starts)
         first = WarmUp(kernel, _refolded(kernel, readout, fold(kernel, readout, points), 1.0), scale, names, readout)
         first.advance(7)
-    if first.wants_dense():
-        factors, first.kernel = kernel.factors, Kernel(kernel.graph, kernel.layers, workers, dense=True)
-        first.kernel.factors = factors
+    first.consider_dense()
     first.finish()
+    if first.fault:
+        raise InputError(first.fault)
     if first.misfit > 0.1:
         check_proper(first.kernel, first.positions, first.gradients, names)
     return Prepared(search(first, starts, names, generator), readout)

@@ -51,7 +51,7 @@ class Block(NamedTuple):
 def advance(
     evaluate: Callable[[Any], tuple[Any, Any]], state: tuple[Any, ...], turn: tuple[Any, Any, Any], rotation: Any
 ) -> tuple[Any, ...]:
-    """One step, in NumPy or JAX. With `rotation` 1 it solves the standard normal part exactly; with 0 it is leapfrog."""
+    """One step, in NumPy or JAX. A `rotation` of 1 solves the standard normal part exactly, and 0 gives leapfrog."""
     (point, momentum, gradient, _), (half, cosine, sine) = state, turn
     momentum = momentum + half * (gradient + rotation * point)
     point, momentum = cosine * point + sine * momentum, cosine * momentum - rotation * sine * point

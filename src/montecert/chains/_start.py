@@ -29,7 +29,7 @@ def drawn_in(oracle: Oracle, centre: Floats, offsets: Floats, depth: float = np.
 
 
 def scatter(density: Density, kernel: Kernel, start: Floats, generator: np.random.Generator, *, given: bool) -> Floats:
-    """A valid position for each chain, within 2 of the start. A start that the user has `given` must be valid itself."""
+    """A valid position for each chain, within 2 of the start. A start that was `given` must be valid itself."""
     oracle, count = partial(kernel.evaluate, kernel.identity), kernel.workers.chains
     offsets = generator.uniform(-2, 2, (len(start), count))
     value, gradient = oracle(start)

@@ -15,6 +15,7 @@ from montecert.rounding import Floats
 WINDOWS = (2, 2, 3, 3, 4, 4, 6, 8, 12, 16, 24)
 _LEAPFROG_WINDOWS = 4
 _REFOLDED_AFTER = (2, 5, 8)
+_MOST_HESSIAN = 1200
 _QUARTER_TURN = math.pi / 2
 
 
@@ -46,7 +47,9 @@ class WarmUp:
         self.positions, self.gradients, self.log_density = positions, np.zeros_like(positions), np.zeros(1)
         self.rising, self._normal_windows = True, 0
         # The share of trajectories that meet an edge of the support, and a cut in their length that limits it.
-        self._edges, self._shortening = 0.0, 1.0
+        self._edges, self._shortening, self._walled = 0.0, 1.0, 0.0
+        # A NaN that the last window met beside the mass.
+        self.fault: str | None = None
         # Divergences lower this, and with it the share of moves refused.
         self.caution = 1.0
 
@@ -69,14 +72,15 @@ class WarmUp:
 
     def _move(self, iterations: int) -> tuple[Floats, Floats, Floats, Floats]:
         """Points, gradients and log densities of that many iterations, and each chain's count of moves."""
-        kept, retries = list[tuple[Floats, ...]](), 0
+        kept, retries, self.fault, self._walled = list[tuple[Floats, ...]](), 0, None, 0.0
         while iterations > 0:
             count = min(iterations, max(2, self.windows - 3))
             block, accepted, failures = self.kernel.run(self.metric, self.points, self.tuning, count)
             self.points = block.points[-1]
             failed = float(np.mean(~np.isfinite(block.errors)))
-            if failed > 0.03 and not kept:
-                self._edges = obstacles(self.kernel, self.metric, failures, self.tuning.rotation, self._names).edges
+            if failed > 0.01 and not kept:
+                found = obstacles(self.kernel, self.metric, failures, self.tuning.rotation, self._names)
+                self._edges, self.fault = found.edges, found.fault
             edges = failed * self._edges
             rate = self._adapt_size(block.errors, edges)
             change = float(np.clip((1 - edges) / 0.6, 0.4, 1.2))
@@ -86,6 +90,7 @@ class WarmUp:
             if rate * (1 - edges) < 0.25 and retries < 25:
                 retries += 1
                 continue
+            self._walled = max(self._walled, edges)
             kept.append((block.points, block.gradients, block.log_density, accepted))
             iterations -= count
         points, gradients, values, accepted = (np.concatenate(parts) for parts in zip(*kept, strict=True))
@@ -127,6 +132,10 @@ class WarmUp:
         )
         self.positions, self.gradients = self.metric.position(points), self.metric.gradient(gradients)
         self.log_density = values
+        if self._walled > 0.05 or not gradients.any():
+            # An edge holds the chains in with no gradient to show for it, so the spread must stand in for one.
+            points = points - (mean := points.mean(axis=1, keepdims=True))
+            gradients, points = -points / (points.var(axis=1, keepdims=True) + 1e-100), points + mean
         self.adopt(refit(self.metric, points, gradients))
         self._measure()
         self.windows += 1
@@ -158,22 +167,20 @@ class WarmUp:
                 break
             self.window(WINDOWS[-2])
 
-    def wants_dense(self) -> bool:
-        """Whether a dense metric would fit much better than the low-rank one, judged on chains it has not seen."""
-        size = self.kernel.dimension
-        if not isinstance(self.metric, LowRank) or size > 1000 or self.misfit < 0.3 or self.tuning.steps < 8:
-            return False
-        generator = np.random.default_rng(0)
-        # Small moves about one point measure its curvature, which a dense metric would take to hold everywhere.
-        points = self.points[:, :1] + 0.1 * generator.standard_normal((size, size + 64))
-        gradients = self.kernel.evaluate(self.metric, points)[1]
-        if not np.isfinite(gradients).all():
-            return False
-        current = self.metric.dense()
-        dense = refit(current, points, gradients)
-        seen, pulls = dense.whiten(self.positions), dense.pull(self.gradients)
-        residuals = seen + pulls
-        if float(residuals.var(axis=1).mean()) > self.misfit / 4:
-            return False
-        self.adopt(dense._replace(centre=current.centre))
-        return True
+    def consider_dense(self) -> None:
+        """Change to a dense metric, if the curvature at one chain explains the others' gradients much better."""
+        kernel, size = self.kernel, self.kernel.dimension
+        if not isinstance(self.metric, LowRank) or size > _MOST_HESSIAN or self.misfit < 0.3 or self.tuning.steps < 6:
+            return
+        gradients = kernel.evaluate(self.metric, self.points[:, :1] + 1e-3 * np.eye(size, size + 1))[1]
+        hessian = (gradients[:, -1:] - gradients[:, :-1]) / 1e-3
+        points, pulls = self.metric.whiten(self.positions), self.metric.pull(self.gradients)
+        if not (pulls + hessian @ points).var(axis=1).sum() < pulls.var(axis=1).sum() / 20:
+            return
+        curvatures, axes = np.linalg.eigh(hessian + hessian.T)
+        if curvatures[0] <= 0:
+            return
+        widths, current = np.sqrt(2 / curvatures), self.metric.dense()
+        self.adopt(Dense(current.centre, current.matrix @ (axes * widths), (axes / widths).T @ current.inverse))
+        self.kernel = Kernel(kernel.graph, kernel.layers, kernel.workers, dense=True)
+        self.kernel.factors, self.tuning = kernel.factors, Tuning(0.5, _QUARTER_TURN)

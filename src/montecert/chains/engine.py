@@ -132,7 +132,9 @@ def run_chains(density: Density, options: Options, pool: Executor, seed: np.rand
     modes, kernel = prepared.search.modes, prepared.search.modes[0].kernel
     warm_up_seconds, sampling_seconds = time.perf_counter() - started, 0.0
     steps = max(mode.tuning.steps for mode in modes)
-    progress(f"Method mcmc: {workers.chains} chains have warmed up, and take about {steps:.2g} gradients a move.")
+    progress(
+        f"Method mcmc: {workers.chains} chains have warmed up, with moves of {steps:,.0f} {'step' if round(steps) == 1 else 'steps'}."
+    )
 
     def work() -> float:
         return kernel.cost * sum(workers.gradients)
@@ -193,7 +195,8 @@ def run_chains(density: Density, options: Options, pool: Executor, seed: np.rand
         notes.append(f"The search found {len(modes)} separated modes, and the chains jump between them to weigh them.")
     if not prepared.search.complete:
         failures.append(
-            "There are so many modes that the search has probably missed some. Order the components of a mixture, or constrain what is symmetric."
+            "There are so many modes that the search has probably missed some. "
+            "Order the components of a mixture, or constrain what is symmetric."
         )
     if count := prepared.search.negligible:
         notes.append(f"The search also found {count} minor {'mode' if count == 1 else 'modes'} of negligible mass.")

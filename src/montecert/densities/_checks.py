@@ -12,13 +12,16 @@ from montecert.errors import InputError
 
 def _check_precision(graph: Graph) -> None:
     for step in every_step(graph.steps):
-        for value in step.outputs:
-            if value.varying and jax.numpy.issubdtype(value.dtype, np.floating) and value.dtype != np.float64:
-                if any(one.varying and one.dtype == np.float64 for one in step.inputs):
-                    raise InputError(
-                        f"The model rounds its parameters to {value.dtype} at {step.source}. Remove the cast, and make "
-                        "any array that they are written into inside the model, or with NumPy, so that it is float64."
-                    )
+        narrow = [
+            value.dtype
+            for value in step.outputs
+            if value.varying and jax.numpy.issubdtype(value.dtype, np.floating) and value.dtype != np.float64
+        ]
+        if narrow and any(value.varying and value.dtype == np.float64 for value in step.inputs):
+            raise InputError(
+                f"The model rounds its parameters to {narrow[0]} at {step.source}. Remove the cast, and make "
+                "any array that they are written into inside the model, so that it is float64."
+            )
 
 
 def _check_broadcasts(graph: Graph) -> None:
@@ -30,8 +33,8 @@ def _check_broadcasts(graph: Graph) -> None:
         if inherited and step.name == "reduce_sum" and math.prod(shape) == 1:
             count = step.inputs[0].shape[0]
             raise InputError(
-                f"An array shaped ({count}, 1) meets one shaped ({count},) at {inherited[0].source}, so each observation "
-                f"would count {count} times. Flatten the first with .ravel()."
+                f"An array shaped ({count}, 1) meets one shaped ({count},) at {inherited[0].source}, so each "
+                f"observation would count {count} times. Flatten the first with .ravel()."
             )
         if (
             (step.name not in ELEMENTWISE and step.name != "custom_jvp_call")

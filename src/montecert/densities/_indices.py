@@ -30,6 +30,8 @@ _IN_NUMPY: dict[str, Callable[..., Any]] = {
     "convert_element_type": lambda step, array: array.astype(step.outputs[0].dtype),
     "squeeze": lambda step, array: array.reshape(step.outputs[0].shape),
     "concatenate": lambda step, *arrays: np.concatenate(arrays, step.equation.params["dimension"]),
+    "reshape": lambda step, array: array.reshape(step.outputs[0].shape),
+    "iota": lambda step: np.indices(step.outputs[0].shape)[step.equation.params["dimension"]],
     "broadcast_in_dim": _broadcast,
 }
 
@@ -38,7 +40,12 @@ def _indices(step: Step) -> list[Value]:
     if step.name in ("dynamic_slice", "dynamic_update_slice"):
         return step.inputs[len(step.inputs) - len(step.inputs[0].shape) :]
     if step.name == "gather" or step.name.startswith("scatter"):
-        return [] if step.equation.params["mode"] == GatherScatterMode.CLIP else step.inputs[1:2]
+        # Clipping is always asked for, and JAX's own index arithmetic relies on dropping.
+        mode = step.equation.params["mode"]
+        meant = mode == GatherScatterMode.CLIP or (
+            mode == GatherScatterMode.FILL_OR_DROP and not step.outputs[0].varying
+        )
+        return [] if meant else step.inputs[1:2]
     return []
 
 
@@ -70,18 +77,27 @@ def _subject(graph: Graph, value: Value, names: Sequence[str]) -> str:
 def _check_constants(graph: Graph, names: Sequence[str]) -> None:
     makers = {value: step for step in graph.steps for value in step.outputs}
 
+    from_data = set(graph.data)
+    for step in graph.steps:
+        from_data.update(step.outputs if from_data.intersection(step.inputs) else [])
+
     @cache
     def constant(value: Value) -> Any:
+        """None for what JAX builds from no data in many steps, as it does the indices of a triangle."""
         if value not in makers:
             return graph.data.get(value, value.literal)
         step = makers[value]
+        if step.name not in _IN_NUMPY and value not in from_data:
+            return None
         arguments = list(map(constant, step.inputs))
+        if any(argument is None for argument in arguments):
+            return None
         if step.name in _IN_NUMPY:
             return _IN_NUMPY[step.name](step, *map(np.asarray, arguments))
         return bind(step, arguments)[step.outputs.index(value)]
 
     for step in graph.steps:
-        if not (indices := _indices(step)) or any(value.varying for value in indices):
+        if not (indices := _indices(step)) or any(value.varying or constant(value) is None for value in indices):
             continue
         axes = _axes(step)
         parts = np.stack([np.asarray(constant(value)) for value in indices], axis=-1).reshape(-1, max(len(axes), 1))
