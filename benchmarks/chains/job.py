@@ -39,7 +39,7 @@ class Stopwatch:
     """Marks the end of start-up, on the clock that the parent reads too, and then times sampling."""
 
     def __init__(self, job: Job) -> None:
-        self._longest = job.limit / 5
+        self._longest = job.limit / 3
         self.record: dict = {}
         # The default action ends the process, even inside compiled code.
         signal.setitimer(signal.ITIMER_REAL, job.limit)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .job import OURS
 from .schedule import SHORT, TARGETS
-from .verdicts import REFERENCE, verdicts
+from .verdicts import REFERENCE, UNCONVERGED, verdicts
 
 
 def _number(value, digits=1):
@@ -22,11 +22,13 @@ def _print_table(header, lines):
 
 
 def _lead(peers, ours, cost, could_win=lambda stopped, best: True):
-    """The least cost of a sound peer over ours, and its cell. A dagger says that a stopped peer might be better."""
+    """The least cost of a sound peer over ours, and its cell. A dagger says that another might be better."""
     best = min((peer for peer in peers if not peer.fault), key=cost, default=None)
     if best is None or ours.fault or not math.isfinite(cost(ours)):
         return math.nan, "-"
     doubt = any(could_win(peer.stopped, cost(best)) for peer in peers if peer.stopped)
+    # Chains that are merely short fail R-hat too.
+    doubt |= any(peer.fault == UNCONVERGED and peer.rate > 0 and cost(peer) < cost(best) for peer in peers)
     ratio = cost(best) / cost(ours)
     return ratio, f"{ratio:.1f} ({best.name}){'†' if doubt else ''}"
 
@@ -102,5 +104,5 @@ def print_tables(raw: Path) -> None:
         for interface, models in interfaces.items():
             print(f"{interface}\n")
             print_one({posterior: list(rows.values()) for posterior, rows in models.items()})
-    print("† A peer that reached its time limit might have done better.")
+    print("† A peer that reached its time limit, or was excluded for its R-hat, might have done better.")
     print("\\* No published reference: errors are from the peer with the most effective draws.")

@@ -13,6 +13,7 @@ from .schedule import TARGETS
 
 REFERENCE = "reference"
 REFERENCE_DRAWS = 10_000
+UNCONVERGED = "wrong: R-hat"
 _WORST_RHAT = 1.05
 # Five standard errors are rare even among thousands of means.
 _WORST_ERRORS = 5
@@ -65,7 +66,7 @@ def _fault(row, yardstick):
     if "failure" in row:
         return row["failure"]
     if not row["rhat"] <= _WORST_RHAT:
-        return "wrong: R-hat"
+        return UNCONVERGED
     return "" if _errors(row, yardstick)[2] else "wrong: means"
 
 
