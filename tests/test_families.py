@@ -13,6 +13,7 @@ from quadrature import integrate
 from scipy import special, stats
 
 import montecert as mc
+from montecert.models import _likeness
 from montecert.models._shapes import Absolute, Probit, Softplus
 from montecert.models.regression import build_regression
 
@@ -195,6 +196,13 @@ def test_models_beyond_float64_are_refused(formula, family, values, cause):
     with pytest.raises(mc.InputError, match=cause) as caught:
         density_of(formula, TABLE.assign(y=values), family=family)
     assert not isinstance(caught.value, mc.NoExactRouteError)
+
+
+@pytest.mark.parametrize("family", ["categorical", "ordinal"])
+def test_thinning_a_large_table_changes_only_the_start(family, monkeypatch):
+    monkeypatch.setattr(_likeness, "_AMPLE_CELLS", 400)
+    notes = check_density("y ~ x + f", table_for(family), family=family).notes
+    assert [note for note in notes if "prior decides" in note] == []
 
 
 def test_the_exact_form_of_a_model_needs_no_jax():

@@ -73,6 +73,13 @@ def test_bad_group_terms_are_named(terms, priors, cause):
         build_regression(f"y ~ {terms}", table_for("gaussian"), priors=priors)
 
 
+def test_two_terms_on_one_grouping_have_a_correlation_each():
+    with jax.enable_x64(True):
+        density = build_regression("y ~ (x|g) + (0 + z + o|g)", table_for("gaussian")).density()
+        values = jax.jit(density.values)(np.r_[density.start[:-2], 0.3, -0.8])
+    np.testing.assert_allclose(np.asarray(values)[-2:], np.tanh([0.3, -0.8]))
+
+
 @pytest.mark.parametrize("family", ["gaussian", "categorical"])
 def test_layers_give_the_prior_of_their_effects(family):
     with jax.enable_x64(True):

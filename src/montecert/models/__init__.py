@@ -1,4 +1,4 @@
-"""Tables, formulas, families and priors, all ending in one `Target`.
+"""Tables, formulas, families and priors, ending in a `Target` for the exact routes or a `Density` for chains.
 
 Tables and formulas are in `regression`, so that samplers load neither pandas nor formulae.
 """
@@ -10,6 +10,7 @@ from montecert.models._priors import CoefficientPrior, ScalePrior, prior_ridges
 from montecert.models._ridges import Ridge, RidgeSum, gram
 from montecert.models._scale_laws import ScaleLaw
 from montecert.models._shapes import SOFTNESS, Softplus
+from montecert.models._summary import orthonormalise
 
 Target = RidgeSum | GaussianModel
 
@@ -28,5 +29,6 @@ __all__ = [
     "Target",
     "compute",
     "gram",
+    "orthonormalise",
     "prior_ridges",
 ]

@@ -11,6 +11,7 @@ from jax import lax
 
 from montecert.densities import Density, Layer, Observed
 from montecert.models._arrays import Values
+from montecert.models._design import Block
 from montecert.models._exact_fit import refuse_exact_fit
 from montecert.models._group_prior import BlockPrior
 from montecert.models._parts import Parts
@@ -71,20 +72,16 @@ class _Posterior:
         gaps, free = self.start.gaps, position[: len(self.start.centre)]
         return jnp.concatenate([gaps * jnp.exp(free[: len(gaps)]), free[len(gaps) :]]) if len(gaps) else free
 
-    def _blocks(self, position: Values) -> list[BlockPrior]:
-        blocks, used = [], dict.fromkeys(self.parts.priors.correlations, 0)
-        for block in self.parts.blocks:
-            names = [self.parts.effects[at] for at in block.members]
-            effects = [_take(position, self.variables[name]) for name in names]
-            log_scales = jnp.stack([_take(position, self.variables[f"{name}_sigma"]) for name in names])
-            angles, concentration = None, 1.0
-            if pairs := math.comb(len(names), 2):
-                name = block.correlation
-                angles = _take(position, self.variables[name])[used[name] : used[name] + pairs]
-                concentration = self.parts.priors.correlations[name].arguments[0]
-                used[name] += pairs
-            blocks.append(BlockPrior(effects, log_scales, angles, concentration))
-        return blocks
+    def _block(self, block: Block, position: Values) -> BlockPrior:
+        names = [self.parts.effects[at] for at in block.members]
+        effects = [_take(position, self.variables[name]) for name in names]
+        log_scales = jnp.stack([_take(position, self.variables[f"{name}_sigma"]) for name in names])
+        if len(names) == 1:
+            return BlockPrior(effects, log_scales, None, 1.0)
+        earlier = self.parts.blocks[: self.parts.blocks.index(block)]
+        first = sum(math.comb(len(one.members), 2) for one in earlier if one.correlation == block.correlation)
+        angles = _take(position, self.variables[block.correlation])[first : first + math.comb(len(names), 2)]
+        return BlockPrior(effects, log_scales, angles, self.parts.priors.correlations[block.correlation].arguments[0])
 
     def _effects(self, position: Values) -> list[Values]:
         pairs = zip(self.parts.effects, self.units, strict=True)
@@ -111,12 +108,15 @@ class _Posterior:
         energies = [ridge.shape.value(ridge.design @ free + ridge.offset[:, 0]).sum() for ridge in self.prior.ridges]
         terms["the prior of the coefficients"] = (position[:gaps].sum() if gaps else 0.0) - sum(energies)
         for name, prior in parts.priors.scales.items():
-            (value, logs), jacobian = scales[name], 0.0
+            value, excess = scales[name]
             if name in parts.priors.floors:
-                logs, jacobian = jnp.log(value), logs - jnp.log(value)
-            terms[f"the prior of {name}"] = prior.distribution.log_density(logs).sum() + jacobian
-        for block, law in zip(parts.blocks, self._blocks(position), strict=True):
-            terms[f"the prior of {', '.join(parts.effects[at] for at in block.members)}"] = law.log_density()
+                term = prior.distribution.log_density(jnp.log(value)) + excess - jnp.log(value)
+            else:
+                term = prior.distribution.log_density(excess)
+            terms[f"the prior of {name}"] = term.sum()
+        for block in parts.blocks:
+            names = ", ".join(parts.effects[at] for at in block.members)
+            terms[f"the prior of {names}"] = self._block(block, position).log_density()
         return terms
 
     def log_density(self, position: Values) -> Values:
@@ -128,20 +128,22 @@ class _Posterior:
         position, uncentring = jnp.asarray(position), self.parts.description.uncentring
         coefficients = uncentring @ self.start.centre + (uncentring @ self.start.basis) @ self._free(position)
         scales = [value for value, _ in self._scales(position).values()]
-        correlations = [block.correlations() for block in self._blocks(position) if len(block.effects) > 1]
+        correlations = [self._block(one, position).correlations() for one in self.parts.blocks if len(one.members) > 1]
         return jnp.concatenate(
             [one.ravel() for one in (coefficients, *self._effects(position), *scales, *correlations)]
         )
 
-    def _conditional(self, block: int, column: int, position: Values) -> tuple[Values, Values]:
-        location, log_scale = next(islice(self._blocks(jnp.asarray(position))[block].conditionals(), column, None))
-        return location.ravel(), jnp.broadcast_to(jnp.exp(log_scale), location.shape).ravel()
+    def _conditional(self, block: Block, column: int, position: Values) -> tuple[Values, Values]:
+        law = self._block(block, jnp.asarray(position))
+        location, log_scale = next(islice(law.conditionals(), column, None))
+        shape = law.effects[column].shape
+        return jnp.broadcast_to(location, shape).ravel(), jnp.broadcast_to(jnp.exp(log_scale), shape).ravel()
 
     def layers(self) -> tuple[Layer, ...]:
         """One for each group term."""
         return tuple(
-            Layer(np.r_[self.variables[self.parts.effects[member]].span], partial(self._conditional, at, column))
-            for at, block in enumerate(self.parts.blocks)
+            Layer(np.r_[self.variables[self.parts.effects[member]].span], partial(self._conditional, block, column))
+            for block in self.parts.blocks
             for column, member in enumerate(block.members)
         )
 

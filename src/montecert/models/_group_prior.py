@@ -34,11 +34,11 @@ class BlockPrior:
             column, angles = angles[:below], angles[below:]
             yield log_scales[0], jnp.tanh(column) * jnp.exp(log_scales[1:])
             log_scales = log_scales[1:] - _log_cosh(column)
-        yield log_scales[0], log_scales[1:]
+        yield log_scales[0], np.zeros((0, *log_scales.shape[1:]))
 
     def conditionals(self) -> Iterator[tuple[Values, Values]]:
         """The location and log scale of each column's effects, given the columns before it."""
-        locations = jnp.zeros((len(self.effects), *self.effects[0].shape))
+        locations: Values = np.zeros((len(self.effects), *(1 for _ in self.effects[0].shape)))
         for effect, (log_scale, below) in zip(self.effects, self._factor(self.log_scales), strict=True):
             yield locations[0], log_scale
             if len(below):
