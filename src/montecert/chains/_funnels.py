@@ -78,37 +78,42 @@ def _read_scale(kernel: Kernel, base: Floats, widths: Floats, coordinate: int, s
     points[coordinate] = np.concatenate([levels for _, levels in trials])
     plain, nudged = np.split(kernel.evaluate(kernel.identity, np.c_[points, points + nudge])[1], 2, axis=1)
     found = []
-    for (link, levels), products in zip(trials, np.split(nudged - plain, len(trials), axis=1), strict=True):
-        changes = np.diff(products, axis=1)
-        ratios = changes[:, 1:] / changes[:, :-1]
-        affected = (np.abs(changes[:, 2]) > 1e-11 * np.abs(products[:, 2])) & (np.arange(len(base)) != coordinate)
+    for (link, levels), part in zip(
+        trials, np.split(np.array([plain, nudged - plain]), len(trials), axis=2), strict=True
+    ):
+        # The gradient and its change must both grow as the precision does, or else the location moves with the scale.
+        changes = np.diff(part, axis=2)
+        ratios = changes[..., 1:] / changes[..., :-1]
+        affected = (np.abs(changes[1, :, 2]) > 1e-11 * np.abs(part[1, :, 2])) & (np.arange(len(base)) != coordinate)
         if not affected.any():
             continue
         powers = [0.5, 1.0]
         if link == "exp":
             # Any power will do, but a model's is a round number.
-            powers = [np.round(np.log(np.median(ratios[affected, 1])) * sign, 3)]
+            powers = [np.round(np.log(np.median(ratios[1, affected, 1])) * sign, 3)]
         for power in powers:
             steps = np.diff(np.exp(-2 * power * _LINKS[link](np, levels)))
-            members = np.flatnonzero(affected & (np.abs(ratios * steps[:-1] / steps[1:] - 1).max(axis=1) < 1e-3))
+            members = np.flatnonzero(affected & (np.abs(ratios * steps[:-1] / steps[1:] - 1).max(axis=(0, 2)) < 1e-3))
             if abs(power) > 0.05:
                 found.append(_Scale(coordinate, link, float(power), levels, members))
     return max((one for one in found if len(one.members)), key=lambda one: len(one.members), default=None)
 
 
-def _neck(kernel: Kernel, base: Floats, widths: Floats, scale: _Scale) -> tuple[Floats, Floats]:
-    """The part of the precision and of the gradient, at the base, that the scale sets."""
+def _neck(kernel: Kernel, base: Floats, widths: Floats, scale: _Scale) -> tuple[Floats, Floats, Integers]:
+    """The part of the precision and of the gradient that the scale sets at the base, for the members it is quadratic in."""
     members, count = scale.members, len(scale.members)
-    points = np.repeat(base, count + 1, axis=1)
-    points[members, np.arange(count)] += widths[members, 0]
+    steps, points = widths[members, 0], np.repeat(base, 2 * count + 1, axis=1)
+    points[np.r_[members, members], np.arange(2 * count)] += np.r_[steps, -steps]
     ends = []
     for level in scale.levels[[0, -1]]:
         points[scale.coordinate] = level
         ends.append(kernel.evaluate(kernel.identity, points)[1][members])
     share = scale.precision(base[scale.coordinate, 0]) / np.diff(scale.precision(scale.levels[[0, -1]]))[0]
     gradients = (ends[1] - ends[0]) * share
-    precision = (gradients[:, -1:] - gradients[:, :-1]) / widths[members, 0]
-    return (precision + precision.T) / 2, gradients[:, -1]
+    up, down = np.split(gradients[:, -1:] - gradients[:, :-1], 2, axis=1)
+    kept = np.abs(np.diag(up + down)) < 1e-3 * np.diag(up)
+    precision = (up / steps)[np.ix_(kept, kept)]
+    return (precision + precision.T) / 2, gradients[kept, -1], members[kept]
 
 
 def _eliminate(precision: Floats, gradient: Floats, members: Integers) -> dict[int, _Prior]:
@@ -171,8 +176,12 @@ def _layer(indices: list[int], priors: list[_Prior], base: Floats, links: dict[i
 
 
 def find_layers(kernel: Kernel, positions: Floats, widths: Floats) -> tuple[Layer, ...]:
-    """The layers whose scales vary enough, among these warm-up positions, to slow the chains or hide a neck."""
+    """The layers whose scales vary enough, among these warm-up positions, to slow the chains or hide a neck.
+
+    They read none of the kernel's own layers, and so can go before those.
+    """
     base, priors, links = positions[:, -1:], dict[int, _Prior](), dict[int, str]()
+    declared = set(kernel.members.tolist())
     allowed = sum(kernel.workers.gradients) + _MOST_GRADIENTS
     for coordinate, sign in suspects(kernel, positions, widths).items():
         if sum(kernel.workers.gradients) > allowed:
@@ -183,10 +192,17 @@ def find_layers(kernel: Kernel, positions: Floats, widths: Floats) -> tuple[Laye
         variation = np.log(scale.precision(positions[coordinate])).std() / 2
         if variation < 0.3 and variation * np.sqrt(2 * len(scale.members)) < 2:
             continue
-        precision, gradient = _neck(kernel, base, widths, scale)
-        if np.isfinite(precision).all():
-            links[coordinate] = scale.link
-            for at, prior in _eliminate(precision, gradient, scale.members).items():
+        precision, gradient, members = _neck(kernel, base, widths, scale)
+        if not np.isfinite(precision).all():
+            continue
+        links[coordinate] = scale.link
+        for at, prior in _eliminate(precision, gradient, members).items():
+            earlier = priors.get(at, prior)
+            # Two scales multiply only if they belong to one prior.
+            same = abs(earlier.log_scale - prior.log_scale) < 0.01 and np.isclose(
+                earlier.location, prior.location, 0.01
+            )
+            if same and declared.isdisjoint([at, coordinate, *prior.parents]):
                 priors.setdefault(at, prior).scales[coordinate] = scale.power
     order = TopologicalSorter({at: (one.parents | one.scales).keys() & priors.keys() for at, one in priors.items()})
     try:

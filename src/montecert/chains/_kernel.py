@@ -108,7 +108,7 @@ class Kernel:
         self.data = jax.device_put(list(graph.data.values()))
         self.identity = isotropic(np.zeros((self.dimension, 1)), 1.0, dense=dense)
         # Nominal seconds for one chain's step.
-        self.cost = _OPERATION * (graph.operations + 100 + self.dimension * (self.dimension / 3 if dense else 30))
+        self.cost = _OPERATION * (graph.operations + 400 + self.dimension * (self.dimension / 3 if dense else 30))
         self._rows = 1 + int(np.clip(2**15 // (workers.width * self.dimension), 2, 128))
         self._still = jax.device_put(self._blank())
         self._placed: tuple[Metric, Floats, Any] | None = None

@@ -61,7 +61,8 @@ def unfold(layers: Sequence[Layer], scores: Array, factors: Array) -> tuple[Arra
         together = np.array_equal(indices, start + np.arange(len(indices)))
         own = scores[start : start + len(indices)] if together else scores[indices]
         position = _replace(position, indices, mean + width * own)
-        log_jacobian += jnp.log(width).sum()  # type: ignore[assignment]
+        # A score that rounding drops from the value has lost its prior, and would make a false mode.
+        log_jacobian += jnp.where(width > 1e-13 * abs(mean), jnp.log(width), np.nan).sum()  # type: ignore[assignment]
         priors.append(jnp.stack([location, scale]))
         done += len(indices)
     return position, log_jacobian, priors

@@ -44,6 +44,12 @@ def _among(mode: WarmUp, points: Floats) -> Mask:
     return np.asarray(np.abs(mode.metric.whiten(points)).max(axis=0) < 3 * mode.spread)
 
 
+def _same(one: WarmUp, other: WarmUp) -> bool:
+    """Whether two sets of chains lie in one mode."""
+    here, there = (mode.positions.mean(axis=1, keepdims=True) for mode in (one, other))
+    return bool((_among(one, there) & _among(other, here))[0] or _valleys(one.kernel, here, there)[0] < 0.5)
+
+
 def _climb_from_afar(first: WarmUp, starts: Floats, generator: np.random.Generator) -> Climb:
     """Ascents in the first mode's whitened coordinates, from the first starts and from 3 to 1,000 units away."""
     kernel, metric = first.kernel, first.metric
@@ -76,7 +82,9 @@ def search(first: WarmUp, starts: Floats, names: Sequence[str], generator: np.ra
     masses = heights + size / 2 * np.log(np.clip(climb.variances, 1e-30, 1e30)) * climb.converged
     level = first.log_density.mean() + size / 2
     plausible = np.maximum(masses + np.where(climb.converged, size / 2, 0), heights) > level + np.log(NEGLIGIBLE) - 3
-    home = first.positions[:, [np.argmax(first.log_density)]]
+    # A typical draw lies far below the peak in many dimensions, and would hide a valley.
+    homes = np.c_[first.metric.centre, first.positions[:, [np.argmax(first.log_density)]]]
+    home = homes[:, [np.nanargmax(kernel.evaluate(kernel.identity, homes)[0])]]
     waiting = np.flatnonzero(plausible | climb.converged)
     waiting = waiting[np.argsort(-heights[waiting], kind="stable")]
     if len(waiting):
@@ -93,17 +101,14 @@ def search(first: WarmUp, starts: Floats, names: Sequence[str], generator: np.ra
         apart = _valleys(kernel, peak, ends[:, waiting]) > 1
         waiting, finders = waiting[apart], int((~apart).sum())
         if not plausible[lead]:
-            negligible += bool(np.abs(climb.gradients[:, lead]).max() < 0.1)
+            negligible += bool(np.abs(climb.gradients[:, lead]).max() < 0.1 and heights[lead] > level - 300)
             continue
         scale = float(first.metric.widths.min() * min(1.0, np.sqrt(climb.variances[lead])))
         mode = WarmUp(kernel, np.repeat(peak, kernel.workers.chains, axis=1), scale, names, None)
         straddled = len(modes) == 1 and bool(_among(first, peak)[0])
         for until in (4, 6, 8):
             mode.advance(until)
-            centre = mode.positions.mean(axis=1, keepdims=True)
-            if known := not straddled and any(
-                _among(one, centre)[0] and _among(mode, one.metric.centre)[0] for one in modes
-            ):
+            if known := not straddled and any(_same(one, mode) for one in modes):
                 break
         if known:
             false_leads += 1
@@ -115,9 +120,12 @@ def search(first: WarmUp, starts: Floats, names: Sequence[str], generator: np.ra
                 # The first chains lay in several modes, so their metric suits none.
                 modes = [WarmUp(kernel, np.repeat(home, kernel.workers.chains, axis=1), scale, names, None)]
                 modes[0].finish()
-                if _among(modes[0], centre)[0] and _among(mode, modes[0].metric.centre)[0]:
+                if _same(modes[0], mode):
                     modes, false_leads = [first], false_leads + 1
                     continue
+            elif any(_same(one, mode) for one in modes):
+                false_leads += 1
+                continue
             modes.append(mode)
             lone += finders == 1
     modes.sort(key=lambda one: -one.log_mass)

@@ -45,16 +45,14 @@ def prepare(
     first.advance(5)
     first.consider_dense()
     first.advance(7)
-    if (
-        not kernel.layers
-        and first.misfit > 0.1
-        and (layers := find_layers(first.kernel, first.positions, first.metric.widths))
-    ):
-        points, scale = first.metric.position(first.points), float(first.metric.widths.min())
+    if first.misfit > 0.1 and (found := find_layers(first.kernel, first.positions, first.metric.widths)):
+        points = np.c_[first.metric.position(first.points), starts]
+        points = readout.layers(points, kernel.factors)[0] if kernel.layers else points
+        layers, scale = (*found, *density.layers), float(np.median(first.metric.widths))
         kernel = Kernel(layered_graph(density, layers), layers, workers, dense=kernel.dense)
         readout = Readout(density, layers, workers.pool, pointwise=pointwise)
-        starts = fold(kernel, readout, starts)
-        first = WarmUp(kernel, _refolded(kernel, readout, fold(kernel, readout, points), 1.0), scale, names, readout)
+        points, starts = np.split(fold(kernel, readout, points), 2, axis=1)
+        first = WarmUp(kernel, _refolded(kernel, readout, points, 1.0), scale, names, readout)
         first.advance(7)
     first.consider_dense()
     first.finish()

@@ -27,6 +27,8 @@ _KEPT_VALUES = 30_000_000
 _LEAST_DRAWS = 100
 _MOST_DIVERGENT = 1 / 4000
 _MOST_RETRIES = 4
+# The budget grows in proportion, for a model whose first draws take more predicted seconds than this.
+_COSTLY = 4.0
 
 
 @dataclass(frozen=True)
@@ -132,9 +134,7 @@ def run_chains(density: Density, options: Options, pool: Executor, seed: np.rand
     modes, kernel = prepared.search.modes, prepared.search.modes[0].kernel
     warm_up_seconds, sampling_seconds = time.perf_counter() - started, 0.0
     steps = max(mode.tuning.steps for mode in modes)
-    progress(
-        f"Method mcmc: {workers.chains} chains have warmed up, with moves of {steps:,.0f} {'step' if round(steps) == 1 else 'steps'}."
-    )
+    progress(f"Method mcmc: {workers.chains} chains have warmed up; gradients for each move: about {steps:,.0f}.")
 
     def work() -> float:
         return kernel.cost * sum(workers.gradients)
@@ -148,9 +148,9 @@ def run_chains(density: Density, options: Options, pool: Executor, seed: np.rand
         sampling.extend(length)
         assert sampling.stretch
         each = (work() - before) / max(sampling.length - earlier, sampling.length / 2)
-        limit = min(limit, work() + max(options.budget, 4 * each * sampling.wanted))
+        limit = min(limit, work() + options.budget * max(1, each * sampling.wanted / _COSTLY))
         rate, edges, fault = sampling.trouble()
-        retry = retries < _MOST_RETRIES and work() < limit and not fault
+        retry = retries < _MOST_RETRIES and work() + 2 * each * sampling.wanted < limit and not fault
         unsettled = False
         if not (retry and rate > _MOST_DIVERGENT):
             if sampling.length < sampling.wanted:
