@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from montecert.errors import NoExactRouteError
-from montecert.models import GaussianModel, GroupTerm
+from montecert.models import GaussianModel, GroupTerm, orthonormalise
 from montecert.rounding import MOST_ROUNDING, UNIT, Floats, Integers, triangular_factor
 
 
@@ -15,24 +15,6 @@ def local_terms(model: GaussianModel) -> list[int]:
         return []
     largest = max(model.terms, key=lambda term: term.levels)
     return [at for at, term in enumerate(model.terms) if np.array_equal(term.index, largest.index)]
-
-
-def _orthonormalise(terms: list[GroupTerm]) -> tuple[list[Floats], Floats]:
-    """Within each level, orthonormal columns and the loadings (column, term, level) that rebuild the terms."""
-    columns: list[Floats] = []
-    loadings = np.zeros((len(terms), len(terms), terms[0].levels if terms else 0))
-    for at, term in enumerate(terms):
-        rest = term.values
-        # The second sweep removes what rounding left of the first.
-        for before, column in [*enumerate(columns)] * 2:
-            share = np.bincount(term.index, column * rest, term.levels)
-            loadings[before, at] += share
-            rest = rest - share[term.index] * column
-        squares = np.bincount(term.index, rest**2, term.levels)
-        fresh = squares > 1e-28 * np.bincount(term.index, term.values**2, term.levels)
-        loadings[at, at] = np.sqrt(squares) * fresh
-        columns.append(rest / np.where(fresh, loadings[at, at], np.inf)[term.index])
-    return columns, loadings
 
 
 def _least_squares(matrix: Floats, values: Floats) -> Floats:
@@ -120,7 +102,8 @@ class Reduction:
 
     def _summarise(self, model: GaussianModel, local: list[GroupTerm], dense: list[GroupTerm]) -> Floats:
         """Set `loadings` and `between`, and give the triangular factor of what is left within levels."""
-        units, self.loadings = _orthonormalise(local)
+        index, levels = (local[0].index, local[0].levels) if local else (np.zeros(0, np.intp), 0)
+        units, self.loadings = orthonormalise([term.values for term in local], index, levels)
         self.between = np.zeros((len(local), self.size + 1, self.loadings.shape[2]))
         for summary, unit, term in zip(self.between, units, local, strict=True):
             parts = [np.bincount(term.index, unit * column, term.levels)[None] for column in model.design.T]
