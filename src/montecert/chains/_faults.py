@@ -83,7 +83,7 @@ def _first_failures(kernel: Kernel, metric: Metric, moves: Sequence[Move], rotat
     inside, outside = point.copy(), point.copy()
     calm, failed = np.ones(len(moves), bool), np.zeros(len(moves), bool)
     for _ in range(max(one.steps for one in moves)):
-        before, state = state[0], advance(partial(kernel.evaluate, metric), state, turn, rotation)
+        before, state = state[0], advance(partial(kernel.evaluate, metric), state, turn)
         new = calm & ~failed & ~(np.isfinite(state[3]) & np.isfinite(state[2]).all(axis=0))
         inside[:, new], outside[:, new] = before[:, new], state[0][:, new]
         failed |= new

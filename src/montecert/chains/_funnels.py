@@ -94,13 +94,13 @@ def _read_scale(kernel: Kernel, base: Floats, widths: Floats, coordinate: int, s
         for power in powers:
             steps = np.diff(np.exp(-2 * power * _LINKS[link](np, levels)))
             members = np.flatnonzero(affected & (np.abs(ratios * steps[:-1] / steps[1:] - 1).max(axis=(0, 2)) < 1e-3))
-            if abs(power) > 0.05:
+            if abs(power) > 0.05 and (link != "exp" or power * sign < 0):
                 found.append(_Scale(coordinate, link, float(power), levels, members))
     return max((one for one in found if len(one.members)), key=lambda one: len(one.members), default=None)
 
 
 def _neck(kernel: Kernel, base: Floats, widths: Floats, scale: _Scale) -> tuple[Floats, Floats, Integers]:
-    """The part of the precision and of the gradient that the scale sets at the base, for the members it is quadratic in."""
+    """The part of the precision and of the gradient that the scale sets at the base, and whose part it is."""
     members, count = scale.members, len(scale.members)
     steps, points = widths[members, 0], np.repeat(base, 2 * count + 1, axis=1)
     points[np.r_[members, members], np.arange(2 * count)] += np.r_[steps, -steps]
@@ -111,7 +111,10 @@ def _neck(kernel: Kernel, base: Floats, widths: Floats, scale: _Scale) -> tuple[
     share = scale.precision(base[scale.coordinate, 0]) / np.diff(scale.precision(scale.levels[[0, -1]]))[0]
     gradients = (ends[1] - ends[0]) * share
     up, down = np.split(gradients[:, -1:] - gradients[:, :-1], 2, axis=1)
+    # A prior is quadratic in its member, and has its location within reach of it.
+    diagonal = np.diag(up) / steps
     kept = np.abs(np.diag(up + down)) < 1e-3 * np.diag(up)
+    kept &= np.abs(gradients[:, -1]) < 20 * np.sqrt(diagonal)
     precision = (up / steps)[np.ix_(kept, kept)]
     return (precision + precision.T) / 2, gradients[kept, -1], members[kept]
 

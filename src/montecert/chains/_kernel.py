@@ -14,13 +14,14 @@ from jax import Array
 
 from montecert.chains._layers import members, unfold, uninformed
 from montecert.chains._metric import Metric, isotropic
-from montecert.chains._program import Block, Plan, compiled, transitions
+from montecert.chains._program import PLACING, Block, Plan, compiled, transitions, turning
 from montecert.densities import Density, Graph, Layer, batch, trace
-from montecert.rounding import Floats
+from montecert.rounding import Floats, Mask
 
 MOST_DENSE = 64
 # Nominal seconds for each of a graph's operations.
 _OPERATION = 0.5e-9
+_WORTH_A_THREAD = 4e-4
 Result = TypeVar("Result")
 
 
@@ -88,6 +89,13 @@ class Workers:
             raise
 
 
+def _aligned(shape: tuple[int, ...]) -> Floats:
+    """An empty array that XLA can read where it lies."""
+    memory = np.empty(math.prod(shape) + 8)
+    skipped = -memory.ctypes.data % 64 // 8
+    return memory[skipped : skipped + math.prod(shape)].reshape(shape)
+
+
 def layered_graph(density: Density, layers: Sequence[Layer]) -> Graph:
     """The log density of the coordinates that the chains move."""
 
@@ -110,72 +118,79 @@ class Kernel:
         # Nominal seconds for one chain's step.
         self.cost = _OPERATION * (graph.operations + 400 + self.dimension * (self.dimension / 3 if dense else 30))
         self._rows = 1 + int(np.clip(2**15 // (workers.width * self.dimension), 2, 128))
-        self._still = jax.device_put(self._blank())
+        wide, narrow = np.zeros((self._rows, self.dimension, workers.width)), np.zeros((self._rows, workers.width))
+        self._blank = jax.device_put(([wide[0], wide[0], narrow[0]], Block(wide, wide, narrow, narrow)))
         self._placed: tuple[Metric, Floats, Any] | None = None
-        start = np.zeros((self.dimension, workers.width))
-        lowered = jax.jit(transitions(graph)).lower(start, self._still, 1, 1.0, self.identity, self.factors, self.data)
-        self._program: Future[Any] = workers.pool.submit(compiled, lowered)
+        arguments = self._plan(1), 1, self._blank, self.identity, self.factors, self.data
+        self._program: Future[Any] = workers.pool.submit(compiled, jax.jit(transitions(graph)).lower(*arguments))
 
-    def _blank(self) -> Plan:
-        shape = self._rows, self.workers.width
-        return Plan(
-            np.zeros((shape[0], self.dimension, shape[1])), np.zeros(shape), np.zeros(shape), np.ones(shape[0], int)
-        )
+    def _plan(self, placings: int) -> Plan:
+        plan = Plan(*(_aligned((self._rows, size, self.workers.width)) for size in (self.dimension, len(PLACING))))
+        plan.settings[:placings] = PLACING
+        return plan
 
-    def _call(self, metric: Metric, start: Floats, plan: Plan, count: int, rotation: float) -> Block:
+    def _call(self, metric: Metric, plan: Plan, count: int) -> Block:
         placed = self._placed
         if placed is None or placed[0] is not metric or placed[1] is not self.factors:
             self._placed = placed = metric, self.factors, jax.device_put((metric, self.factors))
-        block = self._program.result()(np.ascontiguousarray(start), plan, count, rotation, *placed[2], self.data)
+        block = self._program.result()(plan, count, self._blank, *placed[2], self.data)
         return Block(*(np.asarray(part)[:count] for part in block))
 
     def evaluate(self, metric: Metric, points: Floats) -> tuple[Floats, Floats]:
         """The log density and its gradient at any number of whitened points."""
-        workers, count = self.workers, points.shape[1]
-        padded = points[:, np.minimum(np.arange(math.ceil(count / workers.width) * workers.width), count - 1)]
-        values, gradients = np.empty(padded.shape[1]), np.empty(padded.shape)
+        workers, (size, count) = self.workers, points.shape
+        rows, finite = math.ceil(count / workers.width), np.isfinite(points).all(axis=0)
+        padded = np.where(finite, points, 0)[:, np.minimum(np.arange(rows * workers.width), count - 1)]
+        padded = padded.reshape(size, rows, workers.width)
+        values, gradients = np.empty(padded.shape[1:]), np.empty(padded.shape)
+        groups = len(workers.generators) if self.cost * count > _WORTH_A_THREAD else 1
 
         def task(group: int) -> None:
-            for start in range(group * workers.width, count, workers.chains):
-                columns = slice(start, start + workers.width)
-                block = self._call(metric, padded[:, columns], self._still, 1, 0.0)
-                values[columns], gradients[:, columns] = block.log_density[0], block.gradients[0]
-                workers.gradients[group] += workers.width
+            stop = min(rows * (group + 1) // groups, rows)
+            for start in range(rows * group // groups, stop, self._rows):
+                part = slice(start, min(start + self._rows, stop))
+                plan = self._plan(length := part.stop - start)
+                plan.momenta[:length] = padded[:, part].transpose(1, 0, 2)
+                block = self._call(metric, plan, length)
+                values[part], gradients[:, part] = block.log_density, block.gradients.transpose(1, 0, 2)
 
-        workers.each(task, parallel=count > workers.width and self.cost * count > 1e-4)
-        return values[:count], gradients[:, :count]
+        workers.each(task, parallel=groups > 1 and rows > 1)
+        workers.gradients[0] += values.size
+        return np.where(finite, values.ravel()[:count], np.nan), gradients.reshape(size, -1)[:, :count]
 
     def blocks(
         self, group: int, metric: Metric, points: Floats, tuning: Tuning, iterations: int, failures: list[Move]
-    ) -> Iterator[tuple[Block, Any]]:
+    ) -> Iterator[tuple[Block, Mask]]:
         """Move one group on from whitened `points`. Each block comes with which of its moves were accepted."""
         workers, generator = self.workers, self.workers.generators[group]
         # A call cannot be interrupted, so it is kept short.
         most = int(np.clip(0.5 / (self.cost * workers.width * tuning.steps), 1, self._rows - 1))
         while iterations > 0 and not workers.stopped.is_set():
-            count, plan = min(iterations, most), self._blank()
-            rows = slice(1, count + 1)
-            generator.standard_normal(out=plan.momenta[rows])
-            generator.standard_exponential(out=plan.allowances[rows])
+            count, plan = min(iterations, most), self._plan(1)
+            plan.momenta[0] = points
+            momenta = generator.standard_normal(out=plan.momenta[1 : count + 1])
+            allowances = generator.standard_exponential((count, workers.width))
             # Jitter keeps trajectories from resonating, and lets a chain out of a tight corner.
-            single = tuning.steps == 1
-            if not single:
-                plan.steps[rows] = np.maximum(1, np.rint(tuning.steps * generator.uniform(0.5, 1.5, count)))
-            jitter = 0.15 if single else 0.3
-            plan.sizes[rows] = min(tuning.size, tuning.length) * generator.uniform(
-                1 - jitter, 1 + jitter, (count, workers.width)
-            )
-            whole = self._call(metric, points, plan, count + 1, tuning.rotation)
-            workers.gradients[group] += workers.width * int(plan.steps[: count + 1].sum())
+            steps, jitter = np.ones(count, int), 0.15
+            if tuning.steps > 1:
+                steps, jitter = (
+                    np.maximum(1, np.rint(tuning.steps * generator.uniform(0.5, 1.5, count)).astype(int)),
+                    0.3,
+                )
+            sizes = min(tuning.size, tuning.length) * generator.uniform(1 - jitter, 1 + jitter, allowances.shape)
+            for row, setting in enumerate([*turning(sizes, tuning.rotation), allowances, steps[:, None]]):
+                plan.settings[1 : count + 1, row] = setting
+            whole = self._call(metric, plan, count + 1)
+            workers.gradients[group] += workers.width * int(1 + steps.sum())
             block = Block(*(part[1:] for part in whole))
             finite = np.isfinite(block.errors)
             for row, chain in np.argwhere(~finite)[: max(0, workers.width - len(failures))]:
-                momentum, size = plan.momenta[row + 1, :, chain], plan.sizes[row + 1, chain]
-                failures.append(Move(whole.points[row, :, chain].copy(), momentum.copy(), size, plan.steps[row + 1]))
-            yield block, finite & (block.errors < plan.allowances[rows])
+                start, momentum = whole.points[row, :, chain].copy(), momenta[row, :, chain].copy()
+                failures.append(Move(start, momentum, sizes[row, chain], steps[row]))
+            yield block, finite & (block.errors < allowances)
             points, iterations = block.points[-1], iterations - count
 
-    def run(self, metric: Metric, points: Floats, tuning: Tuning, iterations: int) -> tuple[Block, Any, list[Move]]:
+    def run(self, metric: Metric, points: Floats, tuning: Tuning, iterations: int) -> tuple[Block, Mask, list[Move]]:
         """All groups' iterations as one block, which moves were accepted, and some that failed."""
         workers = self.workers
         failures: list[list[Move]] = [[] for _ in workers.generators]
@@ -186,7 +201,7 @@ class Kernel:
                 np.concatenate(parts) for parts in zip(*((*block, accepted) for block, accepted in blocks), strict=True)
             ]
 
-        groups = workers.each(task, parallel=self.cost * workers.chains * iterations * tuning.steps > 1e-4)
+        groups = workers.each(task, parallel=self.cost * workers.chains * iterations * tuning.steps > _WORTH_A_THREAD)
         *parts, accepted = (np.concatenate(parts, axis=-1) for parts in zip(*groups, strict=True))
         return Block(*parts), accepted, [move for moves in failures for move in moves]
 

@@ -2,39 +2,22 @@
 
 from collections.abc import Sequence
 from copy import copy
-from typing import Any
 
 import jax
 import numpy as np
 
 from montecert.chains._faults import listed
 from montecert.chains._warm_up import WarmUp
+from montecert.densities import possible_rounding
 
 # The largest shift, in posterior standard deviations, that rounding may cause.
 _HARMLESS = 0.02
 
 
-def _rounding(array: Any) -> Any:
-    """The most that each entry may have lost, or None if the array shows no sign of rounding."""
-    if not jax.numpy.issubdtype(array.dtype, np.floating):
-        return None
-    wide, narrow = np.asarray(array, np.float64), array.dtype.itemsize < 8
-    # JAX widens some float32 arrays on sight, so large values that all happen to fit float32 are suspect too.
-    if not narrow and not (
-        wide.size > 1 and np.abs(wide).max() >= 2**16 and np.array_equal(wide, wide.astype(np.float32))
-    ):
-        return None
-    precision = float(jax.numpy.finfo(array.dtype if narrow else np.float32).eps)  # type: ignore[no-untyped-call]
-    # Whole numbers that the format can tell apart were most likely exact.
-    if np.array_equal(wide, np.round(wide)) and np.abs(wide[np.isfinite(wide)]).max(initial=0) * precision < 1:
-        return None
-    return np.where(np.isfinite(wide), np.abs(wide) * precision, 0)
-
-
 def rounding_effect(mode: WarmUp, names: Sequence[str]) -> tuple[bool, str] | None:
     """Whether rounded data make the run unreliable, and a note that says so."""
     kernel, arrays = copy(mode.kernel), list(mode.kernel.graph.data.values())
-    losses = list(map(_rounding, arrays))
+    losses = list(map(possible_rounding, arrays))
     if all(loss is None for loss in losses):
         return None
     plain, generator, shifts = kernel.evaluate(mode.metric, mode.points)[1], np.random.default_rng(0), []

@@ -1,24 +1,27 @@
 """The one compiled program: a block of Metropolis-adjusted HMC iterations, for a group of chains.
 
 It holds a single copy of the gradient. Counts, step sizes, the metric, the noise and the data are all arguments, so
-adapting or changing the data compiles nothing. Its first iteration stands still, which makes it a gradient oracle too.
+adapting or changing the data compiles nothing. A step that turns momentum into position makes it a gradient oracle
+too. XLA spends about as long on each fused operation, however small, so whatever NumPy can prepare is left to NumPy.
 """
 
 import hashlib
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from montecert.chains._metric import Metric
 from montecert.densities import Graph, batch
+from montecert.rounding import Floats
 
 # Each group of chains has a thread, so XLA's own threads would only get in the way.
 _CPU_OPTIONS: dict[str, Any] = {
+    "xla_backend_optimization_level": 2,
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_multi_thread_eigen": False,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
@@ -30,13 +33,10 @@ _lock = threading.Lock()
 
 
 class Plan(NamedTuple):
-    """The randomness of a block, with a row for each iteration."""
+    """A row for each iteration. `settings` has the rows of `turning`, then the energy error allowed, then the steps."""
 
     momenta: Any
-    # Each chain's step size, and the energy error that it accepts.
-    sizes: Any
-    allowances: Any
-    steps: Any
+    settings: Any
 
 
 class Block(NamedTuple):
@@ -48,60 +48,64 @@ class Block(NamedTuple):
     errors: Any
 
 
-def advance(
-    evaluate: Callable[[Any], tuple[Any, Any]], state: tuple[Any, ...], turn: tuple[Any, Any, Any], rotation: Any
-) -> tuple[Any, ...]:
-    """One step, in NumPy or JAX. A `rotation` of 1 solves the standard normal part exactly, and 0 gives leapfrog."""
-    (point, momentum, gradient, _), (half, cosine, sine) = state, turn
-    momentum = momentum + half * (gradient + rotation * point)
-    point, momentum = cosine * point + sine * momentum, cosine * momentum - rotation * sine * point
+# The settings of an iteration that moves to the point given as its momentum, whatever the density there.
+PLACING = np.array([0, 0, 1, 0, 0, np.inf, 1])[:, None]
+
+
+def turning(sizes: Floats, rotation: float) -> list[Floats]:
+    """The constants of `advance`. A `rotation` of 1 solves the standard normal part exactly, and 0 gives leapfrog."""
+    sine = np.sin(sizes) if rotation else sizes
+    return [sizes / 2, np.cos(rotation * sizes), sine, rotation * sine, rotation * sizes / 2]
+
+
+def advance(evaluate: Callable[[Any], tuple[Any, Any]], state: tuple[Any, ...], turn: Sequence[Any]) -> tuple[Any, ...]:
+    """One step, in NumPy or JAX: half a kick, a rotation or a drift, and half a kick."""
+    (point, momentum, gradient, _), (half, cosine, sine, back, spring) = state, turn
+    momentum = momentum + half * gradient + spring * point
+    point, momentum = cosine * point + sine * momentum, cosine * momentum - back * point
     value, gradient = evaluate(point)
-    return point, momentum + half * (gradient + rotation * point), gradient, value
+    return point, momentum + half * gradient + spring * point, gradient, value
 
 
-def turning(sizes: Any, rotation: Any) -> tuple[Any, Any, Any]:
-    """The constants of `advance`, for these step sizes."""
-    library = sizes.__array_namespace__()
-    return sizes / 2, library.cos(rotation * sizes), rotation * library.sin(sizes) + (1 - rotation) * sizes
+def _row(rows: Array, at: Array) -> Array:
+    return lax.dynamic_index_in_dim(rows, at, keepdims=False, allow_negative_indices=False)
+
+
+def _choose(which: Array, chosen: Array, other: Array) -> Array:
+    return lax.select(lax.broadcast(which, chosen.shape[:-1]), chosen, other)
 
 
 def transitions(graph: Graph) -> Callable[..., Block]:
-    """The program for a log density."""
+    """The program for a log density. It fills the first `count` rows of a copy of `blank`."""
 
-    def run(
-        start: Array, plan: Plan, count: Array, rotation: Array, metric: Metric, factors: Array, data: Any
-    ) -> Block:
+    def run(plan: Plan, count: Array, blank: tuple[Any, Block], metric: Metric, factors: Array, data: Any) -> Block:
         density = batch(graph, [factors], data)
 
         def evaluate(point: Array) -> tuple[Array, Array]:
             value, back = jax.vjp(lambda whitened: density(metric.position(whitened))[0], point)
             return value, back(lax.full_like(value, 1))[0]
 
-        def iterate(at: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
-            point, gradient, value, block = carry
-            momentum, size, allowance, steps = (
-                lax.dynamic_index_in_dim(part, at, keepdims=False, allow_negative_indices=False) for part in plan
-            )
-            turn = turning(size, rotation)
-            moved = lax.fori_loop(
-                0, steps, lambda _, state: advance(evaluate, state, turn, rotation), (point, momentum, gradient, value)
-            )
+        def iterate(at: Array, carry: tuple[Any, Block]) -> tuple[Any, Block]:
+            (point, gradient, value), block = carry
+            momentum, settings = lax.optimization_barrier((_row(plan.momenta, at), _row(plan.settings, at)))
+
+            def step(_: Array, state: tuple[Any, ...]) -> tuple[Any, ...]:
+                return advance(evaluate, state, [lax.index_in_dim(settings, row) for row in range(5)])
+
+            # A NaN left by one placing must not reach the next.
+            placing = lax.eq(allowance := lax.index_in_dim(settings, 5, keepdims=False), np.inf)
+            start = point, momentum, _choose(placing, momentum, gradient), value
+            moved = lax.fori_loop(0, lax.slice(settings, (6, 0), (7, 1)).reshape(()).astype(int), step, start)
             error = value - moved[3] + ((moved[1] - momentum) * (moved[1] + momentum)).sum(axis=0) / 2
             # A NaN is refused, and so is an infinite density.
-            accepted = (at == 0) | ((error < allowance) & lax.is_finite(error))
-            state = [
-                jnp.where(accepted, new, old)
-                for new, old in ((moved[0], point), (moved[2], gradient), (moved[3], value))
-            ]
-            rows = (
-                lax.dynamic_update_index_in_dim(whole, row, at, 0, allow_negative_indices=False)
-                for whole, row in zip(block, [*state, error], strict=True)
+            accepted = placing | ((error < allowance) & lax.is_finite(error))
+            state = [_choose(accepted, *pair) for pair in ((moved[0], point), (moved[2], gradient), (moved[3], value))]
+            rows = zip(block, [*state, error], strict=True)
+            return state, Block(
+                *(lax.dynamic_update_index_in_dim(*row, at, 0, allow_negative_indices=False) for row in rows)
             )
-            return (*state, Block(*rows))
 
-        wide, narrow = lax.full_like(plan.momenta, 0), lax.full_like(plan.sizes, 0)
-        carry = start, lax.full_like(start, 0), lax.full_like(start[0], 0), Block(wide, wide, narrow, narrow)
-        block: Block = lax.fori_loop(0, count, iterate, carry)[3]
+        block: Block = lax.fori_loop(0, count, iterate, blank)[1]
         return block
 
     return run

@@ -2,6 +2,7 @@
 
 from montecert.densities._batching import batch
 from montecert.densities._checks import check_graph
+from montecert.densities._constants import possible_rounding
 from montecert.densities._density import Density, Layer, Model, Observed
 from montecert.densities._function import from_function
 from montecert.densities._graph import Graph, float64, trace
@@ -18,5 +19,6 @@ __all__ = [
     "check_indices",
     "float64",
     "from_function",
+    "possible_rounding",
     "trace",
 ]

@@ -47,8 +47,7 @@ def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Arra
     return value, lax.add(lax.mul(share, tangents[0]), lax.mul(lax.sub(1.0, share), tangents[1]))
 
 
-def bind(step: Step, arguments: Sequence[Any], **changes: Any) -> list[Any]:
-    """Apply the step's primitive."""
+def _bind(step: Step, arguments: Sequence[Any], **changes: Any) -> list[Any]:
     primitive = step.equation.primitive
     result = primitive.bind(*arguments, **primitive.get_bind_params(step.equation.params | changes))
     return list(result) if primitive.multiple_results else [result]
@@ -85,13 +84,13 @@ def _batched(step: Step, arguments: list[Any], chains: int) -> list[Any]:
     if name in ELEMENTWISE:
         # A scalar that all chains share needs no broadcast.
         plain = [name != "select_n" and not value.shape and not value.varying for value in step.inputs]
-        return bind(
+        return _bind(
             step, [one[1] if keep else _spread(*one, shape, chains) for one, keep in zip(pairs, plain, strict=True)]
         )
     if name in _AXIS_KEEPING:
-        return bind(step, arguments)
+        return _bind(step, arguments)
     if name in ("concatenate", "stack"):
-        return bind(step, [_spread(*pair, pair[0].shape, chains) for pair in pairs])
+        return _bind(step, [_spread(*pair, pair[0].shape, chains) for pair in pairs])
     if name == "broadcast_in_dim":
         return [lax.broadcast_in_dim(arguments[0], (*shape, chains), (*parameters["broadcast_dimensions"], len(shape)))]
     if name == "reshape" and parameters["dimensions"] is None:
@@ -104,13 +103,16 @@ def _batched(step: Step, arguments: list[Any], chains: int) -> list[Any]:
     if name == "gather" and not step.inputs[1].varying:
         numbers = parameters["dimension_numbers"]
         numbers = numbers._replace(offset_dims=(*numbers.offset_dims, len(shape)))
-        return bind(step, arguments, dimension_numbers=numbers, slice_sizes=(*parameters["slice_sizes"], chains))
+        return _bind(step, arguments, dimension_numbers=numbers, slice_sizes=(*parameters["slice_sizes"], chains))
     axes = [-1 if value.varying else None for value in step.inputs]
-    return list(jax.vmap(lambda *single: bind(step, single), axes, -1)(*arguments))
+    return list(jax.vmap(lambda *single: _bind(step, single), axes, -1)(*arguments))
 
 
 def _read(value: Value, known: Known) -> Any:
-    return known[value] if value.literal is None else value.literal
+    array = known[value] if value.literal is None else value.literal
+    if value.varying or array.shape == value.shape:
+        return array
+    return lax.broadcast_in_dim(array, value.shape, range(array.ndim))
 
 
 def _results(values: Iterable[Value], known: Known, chains: int) -> list[Array]:
@@ -123,7 +125,7 @@ def _run(steps: Iterable[Step], known: Known, chains: int) -> Known:
         if step.loop:
             results = _scan(step, arguments, known, chains)
         else:
-            results = _batched(step, arguments, chains) if step.outputs[0].varying else bind(step, arguments)
+            results = _batched(step, arguments, chains) if step.outputs[0].varying else _bind(step, arguments)
         known.update(zip(step.outputs, results, strict=True))
     return known
 

@@ -7,13 +7,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal
-from jax.extend.source_info_util import summarize
 from numpy.typing import NDArray
+
+from montecert.densities._constants import fold
+
+# Importing jax.extend takes a twentieth of a small run.
+if TYPE_CHECKING:
+    from jax.extend.core import JaxprEqn
 
 _CALLS = ("jit", "pjit", "closed_call")
 _COSTLY = {"exp", "expm1", "log", "log1p", "logistic", "pow", "tanh", "erf", "erfc", "sin", "cos", "custom_jvp_call"}
@@ -47,7 +51,7 @@ class Loop:
 class Step:
     """One primitive operation."""
 
-    equation: JaxprEqn
+    equation: "JaxprEqn"
     inputs: list[Value]
     outputs: list[Value]
     loop: Loop | None = None
@@ -60,6 +64,8 @@ class Step:
     @property
     def source(self) -> str:
         """The file and line that made it."""
+        from jax.extend.source_info_util import summarize
+
         return summarize(self.equation.source_info)
 
     @property
@@ -72,7 +78,7 @@ class Step:
 
 @dataclass(eq=False)
 class Graph:
-    """A function of a position, which is its first input, and of settings."""
+    """A function of a position, which is its first input, and of settings. Its data broadcast to their shapes."""
 
     inputs: list[Value] = field(default_factory=list)
     data: dict[Value, NDArray[Any]] = field(default_factory=dict)
@@ -119,7 +125,7 @@ def _needed(steps: Sequence[Step], outputs: Iterable[Value]) -> list[Step]:
     return kept[::-1]
 
 
-def _scan_counts(equation: JaxprEqn) -> tuple[int, int]:
+def _scan_counts(equation: "JaxprEqn") -> tuple[int, int]:
     """How many of a scan's inputs are constant, and how many are carried. JAX 0.12 stores them as trees."""
     if "ft_in" in equation.params:
         constant, carried, _ = equation.params["ft_in"].unpack()
@@ -131,14 +137,17 @@ class _Flattener:
     def __init__(self) -> None:
         self.data: dict[Value, NDArray[Any]] = {}
         self._seen: dict[int, Value] = {}
+        # Whether some NumPy array arrived as float32.
+        self.suspect = False
 
     def _datum(self, array: Any) -> Value:
         if id(array) not in self._seen:
             if type(array).__name__ == "TypedNdArray":
                 _conversions.get([]).append(weakref.ref(array))
-            copy = array if isinstance(array, jax.Array) else np.array(array)
+            copy = np.array(array)
             self._seen[id(array)] = value = Value(copy.shape, copy.dtype)
             self.data[value] = copy
+            self.suspect |= copy.dtype == np.float32 and not isinstance(array, jax.Array)
         return self._seen[id(array)]
 
     def _literal(self, literal: Any) -> Value:
@@ -153,13 +162,27 @@ class _Flattener:
             value.literal = array
         return value
 
+    def _folded(self, equation: "JaxprEqn", arguments: Sequence[Value]) -> Value | None:
+        arrays = [self.data.get(value, value.literal) for value in arguments]
+        if equation.primitive.multiple_results or any(array is None for array in arrays):
+            return None
+        result = Value(equation.outvars[0].aval.shape, equation.outvars[0].aval.dtype)
+        shapes = [value.shape for value in (*arguments, result)]
+        if (array := fold(equation.primitive.name, equation.params, arrays, shapes, result.dtype)) is None:
+            return None
+        if array.size == 1 and not self.data.keys() & arguments:
+            result.literal = array
+        else:
+            self.data[result] = array
+        return result
+
     def flatten(self, closed: Any, inputs: Sequence[Value], steps: list[Step]) -> list[Value]:
         jaxpr = closed.jaxpr
         known = dict(zip(jaxpr.constvars, map(self._datum, closed.consts), strict=True))
         known.update(zip(jaxpr.invars, inputs, strict=True))
 
         def read(atom: Any) -> Value:
-            return self._literal(atom) if isinstance(atom, Literal) else known[atom]
+            return self._literal(atom) if hasattr(atom, "val") else known[atom]
 
         for equation in jaxpr.eqns:
             arguments, name, loop = list(map(read, equation.invars)), equation.primitive.name, None
@@ -167,6 +190,9 @@ class _Flattener:
             if name in _CALLS:
                 inner = equation.params.get("jaxpr") or equation.params["call_jaxpr"]
                 known.update(zip(equation.outvars, self.flatten(inner, arguments, steps), strict=True))
+                continue
+            if not varying and (folded := self._folded(equation, arguments)):
+                known[equation.outvars[0]] = folded
                 continue
             if name == "scan" and varying:
                 constant, carried = _scan_counts(equation)
@@ -204,7 +230,7 @@ def float64() -> Iterator[None]:
             _forget_conversions()
 
 
-def _trace(function: Callable[..., Any], shapes: Sequence[tuple[int, ...]]) -> Graph:
+def _trace(function: Callable[..., Any], shapes: Sequence[tuple[int, ...]]) -> tuple[Graph, bool]:
     inputs = [Value(shape, np.dtype(np.float64), varying=at == 0) for at, shape in enumerate(shapes)]
     # A fresh function each time, since JAX would reuse a trace whose data has since changed.
     closed = jax.make_jaxpr(lambda *arguments: function(*arguments))(
@@ -214,18 +240,19 @@ def _trace(function: Callable[..., Any], shapes: Sequence[tuple[int, ...]]) -> G
     outputs = flattener.flatten(closed, inputs, steps)
     steps = _needed(steps, outputs)
     used = {*outputs, *(value for step in steps for value in step.reads)}
-    return Graph(inputs, {value: array for value, array in flattener.data.items() if value in used}, steps, outputs)
+    data = {value: array for value, array in flattener.data.items() if value in used}
+    return Graph(inputs, data, steps, outputs), flattener.suspect
 
 
 def trace(function: Callable[..., Any], *shapes: tuple[int, ...]) -> Graph:
     """Trace a function of float64 arrays of these shapes, inside `float64()`."""
     try:
-        graph = _trace(function, shapes)
-        if all(array.dtype != np.float32 or isinstance(array, jax.Array) for array in graph.data.values()):
+        graph, suspect = _trace(function, shapes)
+        if not suspect:
             return graph
         del graph
     except TypeError:
         pass
     # That may have been a float32 copy of float64 data, left from the user's own calls.
     _forget_conversions()
-    return _trace(function, shapes)
+    return _trace(function, shapes)[0]

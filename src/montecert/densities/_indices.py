@@ -1,39 +1,16 @@
 """Refuse an index that lies outside its array, which JAX would clamp or drop without a word."""
 
-from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import numpy as np
 from jax.lax import GatherScatterMode
 
-from montecert.densities._batching import bind
 from montecert.densities._density import Density
 from montecert.densities._graph import Graph, Step, Value, every_step
 from montecert.errors import InputError
 
 _ADVICE = "Indices count from 0, so groups numbered from 1 need 1 taken off."
-
-
-def _broadcast(step: Step, array: Any) -> Any:
-    shape, kept = step.outputs[0].shape, step.equation.params["broadcast_dimensions"]
-    return np.broadcast_to(np.expand_dims(array, [axis for axis in range(len(shape)) if axis not in kept]), shape)
-
-
-# What JAX does to an index on its way to a gather. NumPy repeats it at once, where JAX would compile each step.
-_IN_NUMPY: dict[str, Callable[..., Any]] = {
-    "add": lambda step, first, second: first + second,
-    "sub": lambda step, first, second: first - second,
-    "lt": lambda step, first, second: first < second,
-    "select_n": lambda step, which, *cases: np.choose(which.astype(np.intp), cases),
-    "convert_element_type": lambda step, array: array.astype(step.outputs[0].dtype),
-    "squeeze": lambda step, array: array.reshape(step.outputs[0].shape),
-    "concatenate": lambda step, *arrays: np.concatenate(arrays, step.equation.params["dimension"]),
-    "reshape": lambda step, array: array.reshape(step.outputs[0].shape),
-    "iota": lambda step: np.indices(step.outputs[0].shape)[step.equation.params["dimension"]],
-    "broadcast_in_dim": _broadcast,
-}
 
 
 def _indices(step: Step) -> list[Value]:
@@ -75,32 +52,14 @@ def _subject(graph: Graph, value: Value, names: Sequence[str]) -> str:
 
 
 def _check_constants(graph: Graph, names: Sequence[str]) -> None:
-    makers = {value: step for step in graph.steps for value in step.outputs}
-
-    from_data = set(graph.data)
-    for step in graph.steps:
-        from_data.update(step.outputs if from_data.intersection(step.inputs) else [])
-
-    @cache
-    def constant(value: Value) -> Any:
-        """None for what JAX builds from no data in many steps, as it does the indices of a triangle."""
-        if value not in makers:
-            return graph.data.get(value, value.literal)
-        step = makers[value]
-        if step.name not in _IN_NUMPY and value not in from_data:
-            return None
-        arguments = list(map(constant, step.inputs))
-        if any(argument is None for argument in arguments):
-            return None
-        if step.name in _IN_NUMPY:
-            return _IN_NUMPY[step.name](step, *map(np.asarray, arguments))
-        return bind(step, arguments)[step.outputs.index(value)]
-
-    for step in graph.steps:
-        if not (indices := _indices(step)) or any(value.varying or constant(value) is None for value in indices):
+    for step in every_step(graph.steps):
+        indices = [graph.data.get(value, value.literal) for value in _indices(step)]
+        if not indices or any(array is None for array in indices):
             continue
         axes = _axes(step)
-        parts = np.stack([np.asarray(constant(value)) for value in indices], axis=-1).reshape(-1, max(len(axes), 1))
+        parts = np.stack(
+            list(map(np.broadcast_to, indices, [value.shape for value in _indices(step)])), axis=-1
+        ).reshape(-1, max(len(axes), 1))
         for part, (length, span) in zip(parts.T, axes, strict=False):
             if len(outside := part[(part < 0) | (part > length - span)]):
                 index = outside[0] - length * (outside[0] < 0)
@@ -114,10 +73,9 @@ def check_indices(density: Density, graphs: Sequence[Graph]) -> None:
     """Check every fixed index in these graphs of the density, and at the start those that are not fixed."""
     for graph in graphs:
         _check_constants(graph, density.coordinates)
-    outer = set(graphs[0].steps)
     if any(
         step.name in ("while", "cond")
-        or any(value.varying or (step not in outer and value.literal is None) for value in _indices(step))
+        or any(value.literal is None and value not in graphs[0].data for value in _indices(step))
         for step in every_step(graphs[0].steps)
     ):
         from jax.experimental import checkify

@@ -29,8 +29,6 @@ def drive(
     work = plan.work * draws
     count = min(draws, 2 * math.ceil(work / _CHUNK / 2))
     edges = [draws * at // count for at in range(count + 1)]
-    # Once glibc has freed a block this large it keeps freed memory, which spares each batch its page faults.
-    np.empty(31 * 2**20, np.uint8)
     points, proposals = np.empty((plan.dimension, draws)), 0
     with nullcontext(executor) if executor else ThreadPoolExecutor(cores()) as pool:
         pending = [

@@ -2,10 +2,14 @@
 
 import os
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Integral, Real
+
+import numpy as np
+from threadpoolctl import threadpool_limits
 
 from montecert.errors import InputError, suggestion
 from montecert.results import check_fraction
@@ -16,6 +20,16 @@ _MOST_CHAINS = 4096
 def cores() -> int:
     """The number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def tuned_process() -> Iterator[None]:
+    """Set the process up for a run."""
+    # Once glibc has freed a block this large it keeps freed memory, which spares each batch its page faults.
+    np.empty(31 * 2**20, np.uint8)
+    # Our threads use the cores; those inside BLAS would fight them, and make rounding depend on the machine.
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 def _whole(value: object, role: str, least: int) -> int:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from montecert.errors import InputError, NoExactRouteError
 from montecert.exact import ROUTES, Envelope, Spread, duration, plan
@@ -12,7 +11,7 @@ from montecert.models import Description, Target
 from montecert.models.regression import Data, FileFormat, Regression, build_regression
 from montecert.results import Draws, Posterior, Run
 from montecert.runs._driver import drive
-from montecert.runs._request import Request, checked_request
+from montecert.runs._request import Request, checked_request, tuned_process
 from montecert.variables import check_size
 
 __all__ = ["fit"]
@@ -126,8 +125,7 @@ def fit(
     )
     if chains is not None and method != "mcmc":
         raise InputError('chains applies only to MCMC, so it needs method="mcmc".')
-    # The chunks use the cores; threads inside BLAS would fight them, and make rounding depend on the machine.
-    with threadpool_limits(1, "blas"):
+    with tuned_process():
         form = FileFormat(separator, decimal, encoding)
         regression = build_regression(
             formula, data, family=family, link=link, priors=priors, drop_missing=drop_missing, form=form

@@ -4,13 +4,11 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from typing import Any
 
-from threadpoolctl import threadpool_limits
-
 from montecert.densities import Density, Model, from_function
 from montecert.errors import InputError, NoExactRouteError
 from montecert.results import Posterior
 from montecert.runs._chains import by_chains
-from montecert.runs._request import checked_request
+from montecert.runs._request import checked_request, tuned_process
 
 __all__ = ["sample"]
 
@@ -79,6 +77,5 @@ def sample(
     )
     if method == "exact":
         raise NoExactRouteError("No exact route: exact draws need a formula and a table, given to fit.")
-    # The chains use the cores; threads inside BLAS would fight them.
-    with threadpool_limits(1, "blas"):
+    with tuned_process():
         return by_chains(lambda: _density(model, init), request, start_given=init is not None)
