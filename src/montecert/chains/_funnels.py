@@ -115,7 +115,11 @@ def _neck(kernel: Kernel, base: Floats, widths: Floats, scale: _Scale) -> tuple[
     diagonal = np.diag(up) / steps
     kept = np.abs(np.diag(up + down)) < 1e-3 * np.diag(up)
     kept &= np.abs(gradients[:, -1]) < 20 * np.sqrt(diagonal)
-    precision = (up / steps)[np.ix_(kept, kept)]
+    # A precision matrix links no coordinate that it gives no curvature.
+    precision = up / steps
+    if (np.abs(precision[kept]) > 2 * np.sqrt(np.outer(diagonal[kept], np.abs(diagonal)))).any():
+        kept[:] = False
+    precision = precision[np.ix_(kept, kept)]
     return (precision + precision.T) / 2, gradients[kept, -1], members[kept]
 
 

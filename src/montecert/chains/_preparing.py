@@ -48,11 +48,11 @@ def prepare(
     if first.misfit > 0.1 and (found := find_layers(first.kernel, first.positions, first.metric.widths)):
         points = np.c_[first.metric.position(first.points), starts]
         points = readout.layers(points, kernel.factors)[0] if kernel.layers else points
-        layers, scale = (*found, *density.layers), float(np.median(first.metric.widths))
-        kernel = Kernel(layered_graph(density, layers), layers, workers, dense=kernel.dense)
+        layers = *found, *density.layers
+        kernel = Kernel(layered_graph(density, layers), layers, workers, dense=first.kernel.dense)
         readout = Readout(density, layers, workers.pool, pointwise=pointwise)
         points, starts = np.split(fold(kernel, readout, points), 2, axis=1)
-        first = WarmUp(kernel, _refolded(kernel, readout, points, 1.0), scale, names, readout)
+        first.relayer(kernel, readout, points)
         first.advance(7)
     first.consider_dense()
     first.finish()

@@ -60,9 +60,9 @@ def ascend(kernel: Kernel, points: Floats) -> tuple[Floats, Floats, float]:
         score = np.median(climb.values + len(points) / 2 * np.log(climb.variances))
         idle += 1
         if call >= 2 and score > best_score:
-            idle *= score < best_score + 0.1 + len(points) / 100
+            idle *= score < best_score + 1 + len(points) / 20
             best, best_score = (climb.points, climb.values, float(np.sqrt(np.median(climb.variances)))), score
-        if call >= 2 and (idle >= _PATIENCE + call // 4 or climb.converged.mean() > 0.7):
+        if call >= 2 and (idle >= _PATIENCE + call // 8 or climb.converged.mean() > 0.7):
             break
     return best
 

@@ -13,6 +13,8 @@ from montecert.chains._refold import refold
 from montecert.rounding import Floats
 
 WINDOWS = (2, 2, 3, 3, 4, 4, 6, 8, 12, 16, 24)
+# Long trajectories are wasted while the metric is poor.
+_MOST_STEPS = (4, 6, 8, 12, 16, 24, 32, 48, 96, 192, 384, 1024)
 _LEAPFROG_WINDOWS = 4
 _REFOLDED_AFTER = (2, 5, 8)
 _MOST_HESSIAN = 1200
@@ -144,15 +146,28 @@ class WarmUp:
         if self.misfit < 0.1 and self.spread < 1.3:
             length = _QUARTER_TURN * self._shortening
         rotation = float(self.windows >= _LEAPFROG_WINDOWS)
-        self.tuning = Tuning(self.tuning.size, length, rotation, min(4 * 2**self.windows, 1024))
+        self.tuning = Tuning(self.tuning.size, length, rotation, _MOST_STEPS[min(self.windows, len(WINDOWS))])
         if self._readout and self.kernel.layers and self.windows - 1 in _REFOLDED_AFTER:
-            before = self.metric.position(self.points)
-            after, stretch = refold(self.kernel, self._readout, before, self.metric.widths)
-            self.metric = self.metric.stretched(stretch)._replace(
-                centre=after.mean(axis=1, keepdims=True)
-                + stretch * (self.metric.centre - before.mean(axis=1, keepdims=True))
-            )
-            self.points, self._normal_windows = self.metric.whiten(after), 0
+            self.refold(self.metric.position(self.points))
+
+    def refold(self, scores: Floats, stretch: Floats | float = 1.0) -> None:
+        """Relearn the layers' factors, with the chains at `scores`, and carry the metric along as far as it is linear."""
+        assert self._readout
+        after, further = refold(self.kernel, self._readout, scores, stretch * self.metric.widths)
+        stretch, offset = (
+            stretch * further,
+            self.metric.centre - self.metric.position(self.points).mean(axis=1, keepdims=True),
+        )
+        self.metric = self.metric.stretched(stretch)._replace(
+            centre=after.mean(axis=1, keepdims=True) + stretch * offset
+        )
+        self.points, self._normal_windows = self.metric.whiten(after), 0
+
+    def relayer(self, kernel: Kernel, readout: Readout, scores: Floats) -> None:
+        """Go on under other layers, from these scores of the same positions."""
+        before = self.metric.position(self.points)
+        self.kernel, self._readout, self.windows = kernel, readout, _LEAPFROG_WINDOWS
+        self.refold(scores, (scores.std(axis=1, keepdims=True) + 1e-100) / (before.std(axis=1, keepdims=True) + 1e-100))
 
     def advance(self, until: int = len(WINDOWS)) -> None:
         """Run the windows before `until`, stopping early once the posterior looks normal."""

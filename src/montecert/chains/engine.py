@@ -16,7 +16,7 @@ from montecert.chains._kernel import Batched, Workers, layered_graph
 from montecert.chains._precision import rounding_effect
 from montecert.chains._preparing import prepare
 from montecert.chains._warm_up import WINDOWS
-from montecert.densities import Density, check_graph
+from montecert.densities import Density, Graph, check_graph
 from montecert.rounding import Floats, Integers, Mask
 from montecert.variables import check_size
 
@@ -61,11 +61,18 @@ class Chains:
     sampling_seconds: float
 
 
-def _workers(chains: int, pool: Executor, seed: np.random.SeedSequence) -> Workers:
+def _workers(graph: Graph, options: Options, pool: Executor, seed: np.random.SeedSequence) -> Workers:
+    # More chains share the cost of each operation, but each needs its own hundred effective draws for R-hat.
+    chains = 16 if graph.operations > 20_000 else 128 if graph.operations < 3000 and options.draws >= 50_000 else 32
+    groups = (
+        2
+        if options.chains is None
+        else max(2, math.gcd(options.chains, 2 ** int(math.log2(max(options.chains // 32, 1)))))
+    )
     # An accelerator runs all chains in one call.
-    groups = max(count for count in range(2, max(2, chains // 16) + 1) if chains % count == 0)
     groups = groups if jax.default_backend() == "cpu" else 1
-    return Workers(pool, [np.random.Generator(np.random.SFC64(one)) for one in seed.spawn(groups)], chains // groups)
+    generators = [np.random.Generator(np.random.SFC64(one)) for one in seed.spawn(groups)]
+    return Workers(pool, generators, (options.chains or chains) // groups)
 
 
 class _Sampling:
@@ -126,7 +133,7 @@ def run_chains(density: Density, options: Options, pool: Executor, seed: np.rand
     check_graph(graph)
     own, shared = seed.spawn(2)
     generator = np.random.default_rng(own)
-    workers = _workers(options.chains or (32 if graph.operations < 20_000 else 16), pool, shared)
+    workers = _workers(graph, options, pool, shared)
     names = [name for variable in density.variables for name in variable.scalars]
     size = len(names) + (density.observed.variables[-1].span.stop if options.pointwise and density.observed else 0)
     check_size(max(options.draws, _LEAST_DRAWS * workers.chains), size)
@@ -152,9 +159,9 @@ def run_chains(density: Density, options: Options, pool: Executor, seed: np.rand
         rate, edges, fault = sampling.trouble()
         retry = retries < _MOST_RETRIES and work() + 2 * each * sampling.wanted < limit and not fault
         unsettled = False
-        if not (retry and rate > _MOST_DIVERGENT):
+        if not (retry and rate > _MOST_DIVERGENT / (2 if sampling.length < sampling.wanted else 1)):
             if sampling.length < sampling.wanted:
-                length = sampling.wanted
+                length = sampling.wanted if sampling.wanted < 16 * sampling.length else 6 * sampling.length
                 continue
             diagnostics = diagnose(sampling.stretch.values[: len(names)], pool)
             shortfall = diagnostics.shortfall
@@ -174,7 +181,10 @@ def run_chains(density: Density, options: Options, pool: Executor, seed: np.rand
                     mode.window(iterations, cull=iterations == WINDOWS[-1])
             else:
                 mode.caution /= 3
-                mode.tuning = replace(mode.tuning, size=min(mode.tuning.size, mode.tuning.length) * 0.55)
+                mode.tuning = replace(
+                    mode.tuning,
+                    size=min(mode.tuning.size, mode.tuning.length) * (0.55 if rate > 8 * _MOST_DIVERGENT else 0.75),
+                )
         progress(
             "The chains mix poorly; warming up further."
             if unsettled

@@ -4,13 +4,16 @@
 model's own shapes are, and it turns indexing by group into copying whole rows.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from montecert.densities import _small_matrices
 from montecert.densities._graph import Graph, Step, Value
 
 ELEMENTWISE = frozenset(
@@ -104,6 +107,12 @@ def _batched(step: Step, arguments: list[Any], chains: int) -> list[Any]:
         numbers = parameters["dimension_numbers"]
         numbers = numbers._replace(offset_dims=(*numbers.offset_dims, len(shape)))
         return _bind(step, arguments, dimension_numbers=numbers, slice_sizes=(*parameters["slice_sizes"], chains))
+    if all(value.varying and max(value.shape, default=0) <= _small_matrices.LARGEST for value in step.inputs):
+        if name == "cholesky" and rank == 2:
+            return [_small_matrices.cholesky(arguments[0])]
+        if name == "dot_general" and list(map(len, sum(parameters["dimension_numbers"], ()))) == [1, 1, 0, 0]:
+            (left,), (right,) = parameters["dimension_numbers"][0]
+            return [_small_matrices.product(*arguments, left, right)]
     axes = [-1 if value.varying else None for value in step.inputs]
     return list(jax.vmap(lambda *single: _bind(step, single), axes, -1)(*arguments))
 
@@ -119,14 +128,45 @@ def _results(values: Iterable[Value], known: Known, chains: int) -> list[Array]:
     return [_spread(value, _read(value, known), value.shape, chains) for value in values]
 
 
+def _uniform(value: Value, makers: Mapping[Value, Step]) -> Value | None:
+    """The scalar that fills the array, if there is one."""
+    if math.prod(value.shape) == 1:
+        return value
+    step = makers.get(value)
+    return _uniform(step.inputs[0], makers) if step and step.name == "broadcast_in_dim" else None
+
+
+def _total(value: Value, makers: Mapping[Value, Step], known: Known, chains: int) -> Any:
+    """The sum of all entries. Shifts and factors that they share, such as a log scale, are applied to it once."""
+    step, count = makers.get(value), math.prod(value.shape)
+    if step and step.name in ("add", "sub", "mul", "div"):
+        shared = [_uniform(one, makers) for one in step.inputs]
+        if shared[1] or (shared[0] and step.name != "div"):
+            at = 1 if shared[1] else 0
+            if (other := step.inputs[1 - at]).varying and other.shape == value.shape and (scalar := shared[at]):
+                common = _read(scalar, known).reshape(-1 if scalar.varying else ())
+                parts = [
+                    _total(other, makers, known, chains),
+                    common * count if step.name in ("add", "sub") else common,
+                ]
+                return _bind(step, parts if at else parts[::-1])[0]
+    return known[value].sum(axis=tuple(range(len(value.shape))))
+
+
 def _run(steps: Iterable[Step], known: Known, chains: int) -> Known:
+    makers: dict[Value, Step] = {}
     for step in steps:
-        arguments = [_read(value, known) for value in step.inputs]
+        arguments, result = [_read(value, known) for value in step.inputs], step.outputs[0]
         if step.loop:
             results = _scan(step, arguments, known, chains)
+        elif not result.varying:
+            results = _bind(step, arguments)
+        elif step.name == "reduce_sum" and not result.shape and result.dtype == np.float64:
+            results = [_total(step.inputs[0], makers, known, chains)]
         else:
-            results = _batched(step, arguments, chains) if step.outputs[0].varying else _bind(step, arguments)
+            results = _batched(step, arguments, chains)
         known.update(zip(step.outputs, results, strict=True))
+        makers[result] = step
     return known
 
 
