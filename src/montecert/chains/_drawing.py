@@ -27,11 +27,15 @@ class Stretch:
         shape = chains, draws
         return cls(np.empty((size, *shape)), np.empty(shape), np.zeros(shape), np.zeros(shape, np.intp))
 
-    def joined(self, later: "Stretch") -> "Stretch":
-        """These draws and then the later ones."""
-        return Stretch(
-            *(np.concatenate(pair, axis=-1) for pair in zip(vars(self).values(), vars(later).values(), strict=True))
-        )
+    def __getitem__(self, draws: slice) -> "Stretch":
+        return Stretch(*(array[..., draws] for array in vars(self).values()))
+
+    def lengthened(self, draws: int) -> "Stretch":
+        """A copy with room for that many draws in all."""
+        longer = Stretch.empty(len(self.values), len(self.errors), draws)
+        for new, old in zip(vars(longer).values(), vars(self).values(), strict=True):
+            new[..., : old.shape[-1]] = old
+        return longer
 
     def halved(self) -> "Stretch":
         """Every second draw."""
@@ -66,11 +70,10 @@ class Drawer:
             for _ in range(40):
                 self._hop()
 
-    def draw(self, draws: int, thinning: int) -> Stretch:
-        """That many more draws for each chain, each after `thinning` iterations."""
-        workers = self._kernel.workers
-        stretch = Stretch.empty(self._readout.size, workers.chains, draws)
-        errors = np.empty((workers.chains, draws * thinning))
+    def fill(self, stretch: Stretch, thinning: int) -> None:
+        """Make the next draws, each after `thinning` iterations."""
+        workers, draws = self._kernel.workers, stretch.errors.shape[1]
+        errors = np.empty((workers.chains, draws * thinning)) if thinning > 1 else stretch.errors
         if len(self.modes) == 1:
             found = workers.each(lambda group: self._draw_group(group, stretch, errors, thinning))
             self.modes[0].points = np.hstack([points for points, _, _ in found])
@@ -83,13 +86,13 @@ class Drawer:
                 errors[:, at], stretch.log_density[:, kept], stretch.labels[:, kept] = self._hop()
                 positions[..., kept] = self._positions
             flat = self._readout.values(positions.reshape(len(positions), -1), self._kernel.factors)
-            stretch.values = flat.reshape(stretch.values.shape)
-        finite = np.isfinite(errors)
-        self.failed += int((~finite).sum())
-        self.diverged += int((finite & (errors > DIVERGENT)).sum())
+            stretch.values[:] = flat.reshape(stretch.values.shape)
+        errors[(failed := ~np.isfinite(errors))] = np.inf
+        self.failed += (count := np.count_nonzero(failed))
+        self.diverged += np.count_nonzero(errors > DIVERGENT) - count
         self.iterations += draws * thinning
-        stretch.errors = np.where(finite, errors, np.inf).reshape(workers.chains, draws, thinning).max(axis=2)
-        return stretch
+        if thinning > 1:
+            stretch.errors[:] = errors.reshape(workers.chains, draws, thinning).max(axis=2)
 
     def _draw_group(
         self, group: int, stretch: Stretch, errors: Floats, thinning: int

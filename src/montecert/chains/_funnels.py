@@ -6,7 +6,7 @@ that is linear in the rest. The probes lie where the scale is wide, since any sm
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -19,6 +19,8 @@ from montecert.densities import Layer
 from montecert.rounding import Floats, Integers
 
 _MOST_PARENTS, _MOST_ROUNDS, _MOST_SCALES = 24, 12, 200
+# Suspects that may prove innocent before the search ends; each scale found allows a few more.
+_PATIENCE = 30
 # Gradients that the search may spend, and the most coordinates under one scale.
 _MOST_GRADIENTS, _MOST_MEMBERS = 40_000, 3000
 
@@ -190,14 +192,19 @@ def find_layers(kernel: Kernel, positions: Floats, widths: Floats) -> tuple[Laye
     base, priors, links = positions[:, -1:], dict[int, _Prior](), dict[int, str]()
     declared = set(kernel.members.tolist())
     allowed = sum(kernel.workers.gradients) + _MOST_GRADIENTS
-    for coordinate, sign in suspects(kernel, positions, widths).items():
-        if sum(kernel.workers.gradients) > allowed:
+    for tried, (coordinate, sign) in enumerate(suspects(kernel, positions, widths).items()):
+        if sum(kernel.workers.gradients) > allowed or tried > _PATIENCE + 4 * len(links):
             break
         scale = _read_scale(kernel, base, widths, coordinate, sign)
         if scale is None or len(scale.members) > _MOST_MEMBERS:
             continue
         variation = np.log(scale.precision(positions[coordinate])).std() / 2
         if variation < 0.3 and variation * np.sqrt(2 * len(scale.members)) < 2:
+            continue
+        # A few members show cheaply whether this is a prior at all.
+        if not len(
+            _neck(kernel, base, widths, replace(scale, members=scale.members[:: 1 + len(scale.members) // 8]))[2]
+        ):
             continue
         precision, gradient, members = _neck(kernel, base, widths, scale)
         if not np.isfinite(precision).all():

@@ -16,7 +16,7 @@ from montecert.chains._layers import members, unfold, uninformed
 from montecert.chains._metric import Metric, isotropic
 from montecert.chains._program import PLACING, Block, Plan, compiled, transitions, turning
 from montecert.densities import Density, Graph, Layer, batch, trace
-from montecert.rounding import Floats, Mask
+from montecert.rounding import Floats, Integers, Mask
 
 MOST_DENSE = 64
 # Nominal seconds for each of a graph's operations.
@@ -33,11 +33,26 @@ class Tuning:
     length: float
     rotation: float = 1.0
     most_steps: int = 1024
+    # Lengths vary by this share, which keeps trajectories from resonating.
+    jitter: float = 0.5
 
     @property
     def steps(self) -> float:
         """The mean number of steps."""
         return min(max(self.length / self.size, 1.0), self.most_steps)
+
+    def trajectories(self, generator: np.random.Generator, count: int, chains: int) -> tuple[Integers, Floats]:
+        """Each iteration's number of steps, and each chain's step size in it."""
+        lengths = min(self.length, self.size * self.most_steps) * generator.uniform(
+            1 - self.jitter, 1 + self.jitter, count
+        )
+        steps = np.maximum(1, np.ceil(lengths / self.size - 0.35)).astype(np.intp)
+        # Smaller steps, now and then, let a chain out of a tight corner.
+        spread = 0.1 + 0.4 * self.jitter
+        sizes = np.minimum(lengths / steps, self.size)[:, None] * generator.uniform(
+            1 - spread, 1 + spread, (count, chains)
+        )
+        return steps, sizes
 
 
 @dataclass(frozen=True)
@@ -117,7 +132,7 @@ class Kernel:
         self.identity = isotropic(np.zeros((self.dimension, 1)), 1.0, dense=dense)
         # Nominal seconds for one chain's step.
         self.cost = _OPERATION * (graph.operations + 400 + self.dimension * (self.dimension / 3 if dense else 30))
-        self._rows = 1 + int(np.clip(2**15 // (workers.width * self.dimension), 2, 128))
+        self._rows = 1 + int(np.clip(2**16 // (workers.width * self.dimension), 2, 128))
         wide, narrow = np.zeros((self._rows, self.dimension, workers.width)), np.zeros((self._rows, workers.width))
         self._blank = jax.device_put(([wide[0], wide[0], narrow[0]], Block(wide, wide, narrow, narrow)))
         self._placed: tuple[Metric, Floats, Any] | None = None
@@ -170,14 +185,7 @@ class Kernel:
             plan.momenta[0] = points
             momenta = generator.standard_normal(out=plan.momenta[1 : count + 1])
             allowances = generator.standard_exponential((count, workers.width))
-            # Jitter keeps trajectories from resonating, and lets a chain out of a tight corner.
-            steps, jitter = np.ones(count, int), 0.15
-            if tuning.steps > 1:
-                steps, jitter = (
-                    np.maximum(1, np.rint(tuning.steps * generator.uniform(0.5, 1.5, count)).astype(int)),
-                    0.3,
-                )
-            sizes = min(tuning.size, tuning.length) * generator.uniform(1 - jitter, 1 + jitter, allowances.shape)
+            steps, sizes = tuning.trajectories(generator, count, workers.width)
             for row, setting in enumerate([*turning(sizes, tuning.rotation), allowances, steps[:, None]]):
                 plan.settings[1 : count + 1, row] = setting
             whole = self._call(metric, plan, count + 1)

@@ -111,13 +111,14 @@ class LowRank(NamedTuple):
         """A better map, from whitened points and gradients whose means are 0."""
         # Scales are judged with the known directions whitened, so that one long direction does not distort them.
         change = _diagonal(points, gradients)
+        # This sum vanishes along every direction that is already right, so the wrong ones stand out from the noise.
+        # One half of the chains proposes them and the other measures them, which discounts chance extremes.
+        guesses = leading((points / change + gradients * change)[:, ::2], 2 * RANK)
         points, gradients = (
             self._along(points, self.stretch) / change,
             self._along(gradients, 1 / self.stretch) * change,
         )
-        # One half of the chains proposes directions and the other measures them, which discounts chance extremes.
-        guesses = [_leading(values[:, ::2], self.basis) for values in (points, gradients)]
-        space = np.linalg.qr(np.hstack([self.basis, *guesses]))[0]
+        space = np.linalg.qr(np.hstack([self.basis / change, guesses]))[0]
         factor = _geometric_mean(space.T @ points[:, 1::2], space.T @ gradients[:, 1::2])[0]
         directions, stretch, _ = np.linalg.svd(factor)
         chosen = np.argsort(-np.abs(np.log(stretch)))[:RANK]
@@ -141,13 +142,13 @@ def _diagonal(points: Floats, gradients: Floats) -> Floats:
     return np.asarray(np.clip(spread**0.25 / pull**0.25, 1 / _MOST_CHANGE, _MOST_CHANGE))
 
 
-def _leading(values: Floats, guess: Floats) -> Floats:
+def leading(values: Floats, count: int) -> Floats:
     """Roughly the directions in which the columns vary most."""
-    space = np.hstack([guess, values[:, :RANK]])
-    for _ in range(2):
+    space = values[:, -count - 4 :]
+    for _ in range(3):
         space = np.linalg.qr(values @ (values.T @ space))[0]
     projected = space.T @ values
-    return np.asarray(space @ np.linalg.eigh(projected @ projected.T)[1][:, -RANK:])
+    return np.asarray(space @ np.linalg.eigh(projected @ projected.T)[1][:, -count:])
 
 
 def _geometric_mean(points: Floats, gradients: Floats) -> tuple[Floats, Floats, Floats]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from montecert.chains._faults import obstacles
 from montecert.chains._kernel import Kernel, Readout, Tuning
-from montecert.chains._metric import Dense, LowRank, Metric, isotropic, refit
+from montecert.chains._metric import Dense, LowRank, Metric, isotropic, leading, refit
 from montecert.chains._refold import refold
 from montecert.rounding import Floats
 
@@ -26,11 +26,6 @@ def columns(rows: Floats) -> Floats:
     return rows.transpose(1, 0, 2).reshape(rows.shape[1], -1)
 
 
-def _misfit(points: Floats, gradients: Floats) -> float:
-    """The mean square of z + gradient, which is 0 for a standard normal."""
-    return float(np.mean((points + gradients) ** 2))
-
-
 class WarmUp:
     """Chains in one mode, and what has been learned of it. `points` are whitened by `metric`."""
 
@@ -43,7 +38,7 @@ class WarmUp:
         self.points = self.metric.whiten(positions)
         self.tuning = Tuning(0.5, _QUARTER_TURN, rotation=0.0, most_steps=4)
         self.windows = 0
-        # How far the whitened posterior is from a standard normal, and its largest standard deviation.
+        # The mean square of z + gradient, which is 0 for a standard normal, and the largest standard deviation of z.
         self.misfit, self.spread = math.inf, 1.0
         # The last window's positions, gradients and log densities.
         self.positions, self.gradients, self.log_density = positions, np.zeros_like(positions), np.zeros(1)
@@ -65,7 +60,8 @@ class WarmUp:
         chances = np.where(np.isfinite(errors), np.exp(-np.clip(errors, 0, 700)), 0)
         rate = min(float(chances.mean()) / max(1 - edges, 1e-3), 1.0)
         early = self.windows < _LEAPFROG_WINDOWS
-        goal = self.caution * (0.2 if early else 0.12 if self.misfit < 1 else 0.06)
+        # In few dimensions, chains stick in a skewed posterior's tails long before the mean acceptance suffers.
+        goal = self.caution * (0.2 if early else 0.12 if self.misfit < 0.015 or len(self.points) > 100 else 0.06)
         # The share refused grows as the square of the step size.
         factor = 0.25 if rate < 0.1 else float(np.clip((goal / (1.0001 - rate)) ** 0.4, 0.4, 2 if early else 1.4))
         size = min(self.tuning.size, self.tuning.length) * factor
@@ -104,16 +100,14 @@ class WarmUp:
 
     def _measure(self) -> None:
         points = self.metric.whiten(self.positions)
-        self.misfit = _misfit(points, self.metric.pull(self.gradients))
-        points -= points.mean(axis=1, keepdims=True)
-        # One half of the chains finds the longest direction and the other measures it.
-        first, second = points[:, ::2], points[:, 1::2]
-        direction = first[:, :1] + first[:, -1:]
-        for _ in range(8):
-            direction = first @ (first.T @ direction)
-            direction /= np.linalg.norm(direction) + 1e-300
-        noise = 1 + math.sqrt(math.log(len(points) + 1) / points.shape[1])
-        self.spread = max(1.0, float((direction.T @ second).std()), float(points.std(axis=1).max()) / noise)
+        residuals = points + self.metric.pull(self.gradients)
+        self.misfit = float(np.mean(residuals**2))
+        # One half of the chains finds long directions and the other measures them.
+        halves = (values[:, ::2] - values.mean(axis=1, keepdims=True) for values in (points, residuals))
+        along = np.hstack([leading(half, 1) for half in halves]).T @ points[:, 1::2]
+        ratios = np.r_[points.std(axis=1), self.positions.std(axis=1) / self.metric.widths[:, 0]]
+        noise = 1 + math.sqrt(math.log(len(ratios)) / points.shape[1])
+        self.spread = max(1.0, float(along.std(axis=1).max()), float(ratios.max()) / noise)
 
     def window(self, iterations: int, *, cull: bool = True) -> None:
         """Move the chains and refit. With `cull`, stuck or far lower chains are replaced by copies of others."""
@@ -141,17 +135,23 @@ class WarmUp:
         self.adopt(refit(self.metric, points, gradients))
         self._measure()
         self.windows += 1
-        self._normal_windows = self._normal_windows + 1 if self.misfit < 0.02 and self.spread < 1.3 else 0
-        length = _QUARTER_TURN * self.spread * float(np.clip(self.spread / 1.3, 1, 2)) * self._shortening
-        if self.misfit < 0.1 and self.spread < 1.3:
-            length = _QUARTER_TURN * self._shortening
-        rotation = float(self.windows >= _LEAPFROG_WINDOWS)
-        self.tuning = Tuning(self.tuning.size, length, rotation, _MOST_STEPS[min(self.windows, len(WINDOWS))])
+        self._normal_windows = self._normal_windows + 1 if self.misfit < 0.02 and self.spread < 1.5 else 0
+        # In a normal posterior a quarter turn gives an independent draw, and any other length is worse.
+        reach = (
+            1.0 if self.misfit < 0.1 and self.spread < 1.5 else self.spread * float(np.clip(self.spread / 1.3, 1, 2))
+        )
+        self.tuning = Tuning(
+            self.tuning.size,
+            _QUARTER_TURN * reach * self._shortening,
+            rotation=float(self.windows >= _LEAPFROG_WINDOWS),
+            most_steps=_MOST_STEPS[min(self.windows, len(WINDOWS))],
+            jitter=min(0.5, 0.05 + self.misfit + reach - self._shortening),
+        )
         if self._readout and self.kernel.layers and self.windows - 1 in _REFOLDED_AFTER:
             self.refold(self.metric.position(self.points))
 
     def refold(self, scores: Floats, stretch: Floats | float = 1.0) -> None:
-        """Relearn the layers' factors, with the chains at `scores`, and carry the metric along as far as it is linear."""
+        """Relearn the layers' factors, with the chains at `scores`, and carry the metric along."""
         assert self._readout
         after, further = refold(self.kernel, self._readout, scores, stretch * self.metric.widths)
         stretch, offset = (

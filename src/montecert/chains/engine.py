@@ -81,24 +81,31 @@ class _Sampling:
     def __init__(self, density: Density, drawer: Drawer, options: Options, size: int) -> None:
         self._density, self._options, self.drawer = density, options, drawer
         self._workers = drawer.modes[0].kernel.workers
-        self.stretch: Stretch | None = None
+        self.length = 0
         self.seconds, self._thinning = 0.0, 1
         self.wanted = max(math.ceil(options.draws / self._workers.chains), _LEAST_DRAWS)
         self._room = max(
             self.wanted, min(64 * _LEAST_DRAWS, max(4 * _LEAST_DRAWS, _KEPT_VALUES // (size * self._workers.chains)))
         )
 
+        self._store = Stretch.empty(size, self._workers.chains, self.wanted)
+
     @property
-    def length(self) -> int:
-        return 0 if self.stretch is None else self.stretch.errors.shape[1]
+    def stretch(self) -> Stretch:
+        """The draws so far."""
+        return self._store[: self.length]
 
     def extend(self, length: int) -> None:
         """Lengthen each chain to this many draws, at the present thinning."""
         started = time.perf_counter()
-        while length > self._room and self.stretch and self.length >= 2 * self.wanted:
-            self.stretch, self._thinning, length = self.stretch.halved(), 2 * self._thinning, math.ceil(length / 2)
-        more = self.drawer.draw(max(min(length, max(self._room, 2 * self.wanted)) - self.length, 1), self._thinning)
-        self.stretch = self.stretch.joined(more) if self.stretch else more
+        while length > self._room and self.length >= 2 * self.wanted:
+            self._store = self.stretch.halved()
+            self.length, self._thinning, length = self.length // 2, 2 * self._thinning, math.ceil(length / 2)
+        done, length = self.length, max(min(length, max(self._room, 2 * self.wanted)), self.length + 1)
+        if length > self._store.errors.shape[1]:
+            self._store = self.stretch.lengthened(length)
+        self.drawer.fill(self._store[done:length], self._thinning)
+        self.length = length
         self.seconds += time.perf_counter() - started
 
     def trouble(self) -> tuple[float, float, str | None]:
@@ -153,7 +160,6 @@ def run_chains(density: Density, options: Options, pool: Executor, seed: np.rand
     while True:
         before, earlier = work(), sampling.length
         sampling.extend(length)
-        assert sampling.stretch
         each = (work() - before) / max(sampling.length - earlier, sampling.length / 2)
         limit = min(limit, work() + options.budget * max(1, each * sampling.wanted / _COSTLY))
         rate, edges, fault = sampling.trouble()
@@ -167,7 +173,7 @@ def run_chains(density: Density, options: Options, pool: Executor, seed: np.rand
             shortfall = diagnostics.shortfall
             unsettled = retry and retries < 2 and 12 < shortfall < math.inf and sampling.length == sampling.wanted
             if not unsettled:
-                length = int(min(sampling.length * min(1.25 * shortfall, 4), sampling.length + (limit - work()) / each))
+                length = int(min(sampling.length * min(1.2 * shortfall, 3), sampling.length + (limit - work()) / each))
                 exhausted = length < 1.1 * sampling.length or sampling.drawer.iterations > 256 * sampling.wanted
                 if shortfall <= 1 or math.isinf(shortfall) or fault or exhausted:
                     break
