@@ -31,7 +31,14 @@ class Climb:
         self._moves, self._changes = np.zeros((2, _MEMORY, *points.shape))
         self._weights = np.zeros((_MEMORY, len(values)))
         self._count = 0
+        # How often each ascent has stepped outside the support.
+        self.collisions = np.zeros(len(values), np.intp)
         self.converged = np.zeros(len(values), bool)
+
+    @property
+    def curved(self) -> Mask:
+        """Whether each ascent has measured any curvature."""
+        return np.asarray((self._weights > 0).any(axis=0))
 
     def _direction(self) -> Floats:
         newest_first = [(self._count - back) % _MEMORY for back in range(1, min(self._count, _MEMORY) + 1)]
@@ -53,6 +60,7 @@ class Climb:
         move = direction * np.minimum(1, self._reach / longest)
         values, gradients, active = np.full_like(self.values, np.nan), self.gradients.copy(), ~self.converged
         values[active], gradients[:, active] = self._oracle((self.points + move)[:, active])
+        self.collisions += values == -np.inf
         valid = usable(values, gradients)
         gained = valid & (values >= self.values + 1e-4 * _dot(move, self.gradients))
         change = np.where(valid, self.gradients - gradients, 0.0)
@@ -69,7 +77,7 @@ class Climb:
         )
         length = np.minimum(longest, self._reach)
         self._reach = np.where(gained, np.maximum(self._reach, 2 * length), length / 4)
-        self.converged |= ((promise < 2e-3) & (self._weights > 0).any(axis=0)) | (length < 1e-9)
+        self.converged |= ((promise < 2e-3) & self.curved) | (length < 1e-9)
         self.points = np.where(gained, self.points + move, self.points)
         self.values, self.gradients = (
             np.where(gained, values, self.values),

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from montecert.chains._faults import DIVERGENT
-from montecert.chains._kernel import Move, Readout
+from montecert.chains._faults import DIVERGENT, obstacles
+from montecert.chains._kernel import Move
+from montecert.chains._readout import Readout
 from montecert.chains._warm_up import WarmUp
-from montecert.rounding import Floats, Integers
+from montecert.rounding import Floats, Integers, Mask
 
 
 @dataclass
@@ -55,10 +56,13 @@ class Drawer:
         chains = self._kernel.workers.chains
         # Each chain's count of accepted moves, and each mode's failed moves.
         self.moves, self.iterations = np.zeros(chains, np.intp), 0
-        self.failures: list[list[Move]] = [[] for _ in modes]
+        self._failures: list[list[Move]] = [[] for _ in modes]
         # How many moves ended in a NaN or an infinity, how many in another divergence, and where some of them began.
-        self.failed = self.diverged = 0
+        self._failed = self._diverged = 0
         self.troubles: list[Floats] = []
+        # The share of the failed moves that only met an edge of the support, and any NaN beside the mass.
+        self._edges = 0.0
+        self.fault: str | None = None
         masses = np.array([one.log_mass for one in modes])
         weights = np.exp(masses - masses.max())
         self._log_weights = np.log(0.8 * weights / weights.sum() + 0.2 / len(modes))
@@ -77,7 +81,7 @@ class Drawer:
         if len(self.modes) == 1:
             found = workers.each(lambda group: self._draw_group(group, stretch, errors, thinning))
             self.modes[0].points = np.hstack([points for points, _, _ in found])
-            self.failures[0] += [move for _, moves, _ in found for move in moves]
+            self._failures[0] += [move for _, moves, _ in found for move in moves]
             self.troubles += [one for _, _, troubles in found for one in troubles]
         else:
             positions = np.empty((self._kernel.dimension, workers.chains, draws))
@@ -88,11 +92,29 @@ class Drawer:
             flat = self._readout.values(positions.reshape(len(positions), -1), self._kernel.factors)
             stretch.values[:] = flat.reshape(stretch.values.shape)
         errors[(failed := ~np.isfinite(errors))] = np.inf
-        self.failed += (count := np.count_nonzero(failed))
-        self.diverged += np.count_nonzero(errors > DIVERGENT) - count
+        self._failed += (count := int(np.count_nonzero(failed)))
+        self._diverged += int(np.count_nonzero(errors > DIVERGENT)) - count
         self.iterations += draws * thinning
         if thinning > 1:
             stretch.errors[:] = errors.reshape(workers.chains, draws, thinning).max(axis=2)
+
+        met = [
+            obstacles(mode.kernel, mode.metric, moves, mode.tuning.rotation, mode.names)
+            for mode, moves in zip(self.modes, self._failures, strict=True)
+            if moves
+        ]
+        if met:
+            self._edges = float(np.mean([one.edges for one in met]))
+            self.fault = next((one.fault for one in met if one.fault), self.fault)
+
+    @property
+    def divergence_rate(self) -> float:
+        """The share of all moves that diverged."""
+        return (self._diverged + self._failed * (1 - self._edges)) / (self.iterations * len(self.moves))
+
+    def divergent(self, errors: Floats) -> Mask:
+        """Which of these energy errors were divergences."""
+        return (errors > DIVERGENT) & (np.isfinite(errors) | (self._edges < 0.5))
 
     def _draw_group(
         self, group: int, stretch: Stretch, errors: Floats, thinning: int
@@ -106,14 +128,14 @@ class Drawer:
             if len(troubles) < 100:
                 rows, which = np.nonzero(~(block.errors < DIVERGENT))
                 troubles += list(mode.metric.position(block.points[rows, :, which].T).T)
-            rows = slice((-1 - done) % thinning, None, thinning)  # type: ignore[assignment]
+            chosen = slice((-1 - done) % thinning, None, thinning)
             kept = slice(done // thinning, (done + count) // thinning)
             done += count
             if kept.stop > kept.start:
-                scores = mode.metric.position(block.points[rows].transpose(1, 2, 0).reshape(len(points), -1))
+                scores = mode.metric.position(block.points[chosen].transpose(1, 2, 0).reshape(len(points), -1))
                 values = self._readout.values(scores, kernel.factors)
                 stretch.values[:, chains, kept] = values.reshape(len(values), kernel.workers.width, -1)
-                stretch.log_density[chains, kept] = block.log_density[rows].T
+                stretch.log_density[chains, kept] = block.log_density[chosen].T
         return points, failures, troubles
 
     def _memberships(self, positions: Floats) -> Floats:
@@ -142,7 +164,7 @@ class Drawer:
             block, accepted, failures = kernel.run(mode.metric, points, mode.tuning, 1)
             moved[:, own], errors[own] = mode.metric.position(block.points[0][:, own]), block.errors[0, own]
             self.moves += own & accepted[0]
-            self.failures[label] += failures[: max(0, len(every) - len(self.failures[label]))]
+            self._failures[label] += failures[: max(0, len(every) - len(self._failures[label]))]
         self.troubles += list(positions[:, ~(errors < DIVERGENT)].T)[: max(0, 100 - len(self.troubles))]
         ratios = (self._memberships(moved) - chances)[labels, every]
         positions = np.where(-generator.standard_exponential(len(every)) < ratios, moved, positions)

@@ -34,7 +34,7 @@ def _broken(kernel: Kernel, position: Floats, names: Sequence[str]) -> list[str]
     gradient = jax.jit(jax.grad(lambda point: batch(kernel.graph, [kernel.factors], kernel.data)(point)[0][0]))(
         position
     )
-    return [names[at] for at in np.flatnonzero(~np.isfinite(gradient))]
+    return [names[at] for at in np.flatnonzero(~np.isfinite(gradient)).tolist()]
 
 
 def invalid_start(density: Density, kernel: Kernel, start: Floats) -> InputError:
@@ -102,7 +102,7 @@ def obstacles(
     if not inside.size:
         return Obstacles()
     level = edge = kernel.evaluate(metric, inside)[0]
-    edges = np.zeros(len(level), bool)
+    edges, walls = np.zeros(len(level), bool), kernel.evaluate(metric, outside)[0] == -np.inf
     for halving in range(40):
         middle = (inside + outside) / 2
         values, gradients = kernel.evaluate(metric, middle)
@@ -116,7 +116,7 @@ def obstacles(
             edges = edge > level - 30
     values, gradients = kernel.evaluate(metric, outside)
     share = float(edges.sum() / len(moves))
-    faulty = np.flatnonzero((edge > level - 12) & (values != -np.inf))
+    faulty = np.flatnonzero((edge > level - 12) & (values != -np.inf) & ~walls)
     if not len(faulty):
         return Obstacles(share)
     at = faulty[0]
@@ -138,17 +138,18 @@ def obstacles(
     )
 
 
-def _unbounded(kernel: Kernel, base: Floats, lines: Floats) -> Floats:
+def _unbounded(kernel: Kernel, base: Floats, lines: Floats, force: Floats) -> Floats:
     """The directions along which the density falls no faster than 1 / distance."""
     level = previous = kernel.evaluate(kernel.identity, base)[0]
-    # Rounding carries a slanted line away from a ridge, so one that has levelled off is not followed to the end.
+    # Rounding carries a slanted line away from a ridge, so one that has levelled off, though its coordinates
+    # each meet a force, is not followed to the end.
     settled = np.zeros(lines.shape[1], bool)
     for distance in (1e1, 1e3, 1e6, 1e9, 1e30):
         values = kernel.evaluate(kernel.identity, base + distance * lines)[0]
         kept = settled | (np.isfinite(values) & (values > level - np.log(distance) - 5))
         if distance == 1e9:
             kept &= values > previous - 1.01 * np.log(1e3)
-            settled = (values < previous + 1) & (np.count_nonzero(lines, axis=0) > 1)
+            settled = (values < previous + 1) & (np.count_nonzero(lines, axis=0) > 1) & (force @ np.abs(lines) > 1e-4)
         lines, previous, settled = lines[:, kept], values[kept], settled[kept]
         if not kept.any():
             break
@@ -171,8 +172,8 @@ def check_proper(kernel: Kernel, positions: Floats, gradients: Floats, names: Se
         unit = np.where(force > 0, force, 1)
         slanted.append(np.linalg.svd(gradients[:, -4 * size :] / unit[:, None], full_matrices=False)[0][:, -1] / unit)
     lines = np.c_[axes, *(one / np.abs(one).max() for one in slanted if one.any())] * max(spread.max(), 1)
-    if (lines := _unbounded(kernel, base, np.c_[lines, -lines])).size:
-        culprits = np.flatnonzero(np.abs(lines[:, 0]) > 1e-3 * np.abs(lines[:, 0]).max())
+    if (lines := _unbounded(kernel, base, np.c_[lines, -lines], force)).size:
+        culprits = np.flatnonzero(np.abs(lines[:, 0]) > 1e-3 * np.abs(lines[:, 0]).max()).tolist()
         raise InputError(
             f"The posterior is improper: its density does not fall off along {listed(names[at] for at in culprits)}. "
             f"Give {'it a proper prior' if len(culprits) == 1 else 'them proper priors'}."

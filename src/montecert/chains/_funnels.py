@@ -74,12 +74,13 @@ def _read_scale(kernel: Kernel, base: Floats, widths: Floats, coordinate: int, s
     here = base[coordinate, 0]
     nudge = widths * np.random.default_rng(0).uniform(0.5, 1, base.shape)
     nudge[coordinate] = 0
-    trials = [("exp", here - sign * (distance + np.arange(4) / 2)) for distance in (0, 4, 9)]
+    trials = [("exp", here - sign * (distance + np.arange(4) / 2)) for distance in (0, 4, 9, 18)]
     trials += [("plain", here * 2.0 ** np.arange(4)), ("softplus", np.arange(4.0)), ("logistic", np.arange(4.0) - 2)]
     points = np.repeat(base, 4 * len(trials), axis=1)
     points[coordinate] = np.concatenate([levels for _, levels in trials])
     plain, nudged = np.split(kernel.evaluate(kernel.identity, np.c_[points, points + nudge])[1], 2, axis=1)
-    found = []
+    # The best reading explains the most coordinates, and then the most closely.
+    found: dict[tuple[int, float], _Scale] = {}
     for (link, levels), part in zip(
         trials, np.split(np.array([plain, nudged - plain]), len(trials), axis=2), strict=True
     ):
@@ -95,10 +96,11 @@ def _read_scale(kernel: Kernel, base: Floats, widths: Floats, coordinate: int, s
             powers = [np.round(np.log(np.median(ratios[1, affected, 1])) * sign, 3)]
         for power in powers:
             steps = np.diff(np.exp(-2 * power * _LINKS[link](np, levels)))
-            members = np.flatnonzero(affected & (np.abs(ratios * steps[:-1] / steps[1:] - 1).max(axis=(0, 2)) < 1e-3))
-            if abs(power) > 0.05 and (link != "exp" or power * sign < 0):
-                found.append(_Scale(coordinate, link, float(power), levels, members))
-    return max((one for one in found if len(one.members)), key=lambda one: len(one.members), default=None)
+            errors = np.abs(ratios * steps[:-1] / steps[1:] - 1).max(axis=(0, 2))
+            members = np.flatnonzero(affected & (errors < 1e-3))
+            if len(members) and abs(power) > 0.05 and (link != "exp" or power * sign < 0):
+                found[len(members), -errors[members].max()] = _Scale(coordinate, link, float(power), levels, members)
+    return found[max(found)] if found else None
 
 
 def _neck(kernel: Kernel, base: Floats, widths: Floats, scale: _Scale) -> tuple[Floats, Floats, Integers]:
@@ -116,7 +118,7 @@ def _neck(kernel: Kernel, base: Floats, widths: Floats, scale: _Scale) -> tuple[
     # A prior is quadratic in its member, and has its location within reach of it.
     diagonal = np.diag(up) / steps
     kept = np.abs(np.diag(up + down)) < 1e-3 * np.diag(up)
-    kept &= np.abs(gradients[:, -1]) < 20 * np.sqrt(diagonal)
+    kept &= np.abs(gradients[:, -1]) < 50 * np.sqrt(diagonal)
     # A precision matrix links no coordinate that it gives no curvature.
     precision = up / steps
     if (np.abs(precision[kept]) > 2 * np.sqrt(np.outer(diagonal[kept], np.abs(diagonal)))).any():

@@ -1,28 +1,26 @@
-"""Run the compiled programs on groups of chains, a thread for each group."""
+"""Evaluate a density, and move groups of chains, with the compiled program."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, Future
-from dataclasses import dataclass, field
-from threading import Event
-from typing import Any, TypeVar
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from montecert.chains._layers import members, unfold, uninformed
 from montecert.chains._metric import Metric, isotropic
 from montecert.chains._program import PLACING, Block, Plan, compiled, transitions, turning
-from montecert.densities import Density, Graph, Layer, batch, trace
+from montecert.chains._workers import Workers
+from montecert.densities import Density, Graph, Layer, trace
 from montecert.rounding import Floats, Integers, Mask
 
 MOST_DENSE = 64
 # Nominal seconds for each of a graph's operations.
 _OPERATION = 0.5e-9
 _WORTH_A_THREAD = 4e-4
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -63,45 +61,6 @@ class Move:
     momentum: Floats
     size: float
     steps: int
-
-
-@dataclass
-class Workers:
-    """The threads and the random streams of the groups, and a count of all their gradients."""
-
-    pool: Executor
-    generators: list[np.random.Generator]
-    width: int
-    gradients: list[int] = field(init=False)
-    stopped: Event = field(default_factory=Event)
-
-    def __post_init__(self) -> None:
-        self.gradients = [0] * len(self.generators)
-
-    @property
-    def chains(self) -> int:
-        """The number of chains in all groups."""
-        return self.width * len(self.generators)
-
-    def columns(self, group: int) -> slice:
-        """A group's place among the chains."""
-        return slice(group * self.width, (group + 1) * self.width)
-
-    def each(self, task: Callable[[int], Result], *, parallel: bool = True) -> list[Result]:
-        """Run a task for each group. The first runs in this thread, where Ctrl-C reaches it."""
-
-        def elsewhere(group: int) -> Result:
-            with jax.enable_x64(True), np.errstate(all="ignore"):
-                return task(group)
-
-        if not parallel:
-            return [task(group) for group in range(len(self.generators))]
-        pending = [self.pool.submit(elsewhere, group) for group in range(1, len(self.generators))]
-        try:
-            return [task(0), *(future.result() for future in pending)]
-        except BaseException:
-            self.stopped.set()
-            raise
 
 
 def _aligned(shape: tuple[int, ...]) -> Floats:
@@ -212,60 +171,3 @@ class Kernel:
         groups = workers.each(task, parallel=self.cost * workers.chains * iterations * tuning.steps > _WORTH_A_THREAD)
         *parts, accepted = (np.concatenate(parts, axis=-1) for parts in zip(*groups, strict=True))
         return Block(*parts), accepted, [move for moves in failures for move in moves]
-
-
-class Readout:
-    """From the chains' coordinates to what is reported, and to the layers' values, locations and scales."""
-
-    def __init__(self, density: Density, layers: Sequence[Layer], pool: Executor, *, pointwise: bool) -> None:
-        def outputs(scores: Array, factors: Array) -> list[Array]:
-            position, _, priors = unfold(layers, scores, factors)
-            values = density.values(position)
-            if pointwise and density.observed:
-                values = jnp.concatenate([values, density.observed.log_likelihood(position)])
-            return [values, position, jnp.concatenate(priors, axis=1)] if layers else [values]
-
-        self.graph = trace(outputs, density.start.shape, uninformed(layers).shape)
-        self.size = self.graph.outputs[0].shape[0]
-        self._program = Batched(self.graph, pool) if self.graph.steps else None
-
-    def values(self, scores: Floats, factors: Floats) -> Floats:
-        """The reported values, and then any pointwise log likelihood."""
-        return self._program(scores, [factors], 1)[0] if self._program else scores
-
-    def layers(self, scores: Floats, factors: Floats) -> tuple[Floats, Floats, Floats]:
-        """The model's positions, and the prior locations and scales of the layered coordinates."""
-        assert self._program
-        _, positions, (locations, scales) = self._program(scores, [factors], 3)
-        return positions, locations, scales
-
-
-class Batched:
-    """A graph, compiled for any number of positions."""
-
-    def __init__(self, graph: Graph, pool: Executor) -> None:
-        largest = (
-            max(math.prod(value.shape) for step in graph.steps for value in step.outputs if value.varying)
-            if any(step.outputs[0].varying for step in graph.steps)
-            else 1
-        )
-        self._width = int(np.clip(2**16 // largest, 8, 512))
-        self._data = jax.device_put(list(graph.data.values()))
-        position, *settings = (np.zeros(value.shape) for value in graph.inputs)
-        lowered = jax.jit(lambda points, settings, data: batch(graph, settings, data)(points)).lower(
-            np.zeros((len(position), self._width)), settings, self._data
-        )
-        self._program = pool.submit(compiled, lowered)
-
-    def __call__(self, points: Floats, settings: list[Floats], wanted: int) -> list[Floats]:
-        """The first `wanted` outputs, with a last axis for the points."""
-        count, pieces = points.shape[1], []
-        for start in range(0, count, self._width):
-            piece = points[:, start : start + self._width]
-            piece = (
-                np.pad(piece, ((0, 0), (0, self._width - piece.shape[1])), "edge")
-                if piece.shape[1] < self._width
-                else piece
-            )
-            pieces.append(self._program.result()(np.ascontiguousarray(piece), settings, self._data)[:wanted])
-        return [np.concatenate(parts, axis=-1)[..., :count] for parts in zip(*pieces, strict=True)]

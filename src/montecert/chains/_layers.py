@@ -62,7 +62,7 @@ def unfold(layers: Sequence[Layer], scores: Array, factors: Array) -> tuple[Arra
         own = scores[start : start + len(indices)] if together else scores[indices]
         position = _replace(position, indices, mean + width * own)
         # A score that rounding drops from the value has lost its prior, and would make a false mode.
-        log_jacobian += jnp.where(width > 1e-13 * abs(mean), jnp.log(width), np.nan).sum()  # type: ignore[assignment]
+        log_jacobian += jnp.where(width > 1e-13 * abs(mean), jnp.log(width), np.nan).sum()
         priors.append(jnp.stack([location, scale]))
         done += len(indices)
     return position, log_jacobian, priors

@@ -56,7 +56,7 @@ class Dense(NamedTuple):
     def fitted(self, points: Floats, gradients: Floats) -> "Dense":
         """A better map, from whitened points and gradients whose means are 0."""
         scale = _diagonal(points, gradients)
-        factor, inverse, _ = _geometric_mean(points / scale, gradients * scale)
+        factor, inverse = _geometric_mean(points / scale, gradients * scale)
         return Dense(self.centre, self.matrix @ (scale * factor), (inverse / scale.T) @ self.inverse)
 
 
@@ -119,7 +119,10 @@ class LowRank(NamedTuple):
             self._along(gradients, 1 / self.stretch) * change,
         )
         space = np.linalg.qr(np.hstack([self.basis / change, guesses]))[0]
-        factor = _geometric_mean(space.T @ points[:, 1::2], space.T @ gradients[:, 1::2])[0]
+        points, gradients = space.T @ points[:, 1::2], space.T @ gradients[:, 1::2]
+        # A second pass removes what the first one's ridge cost a very long direction.
+        factor, inverse = _geometric_mean(points, gradients)
+        factor = factor @ _geometric_mean(inverse @ points, factor.T @ gradients)[0]
         directions, stretch, _ = np.linalg.svd(factor)
         chosen = np.argsort(-np.abs(np.log(stretch)))[:RANK]
         return LowRank(self.centre, self.scale * change, space @ directions[:, chosen], stretch[chosen, None])
@@ -137,6 +140,12 @@ def isotropic(centre: Floats, scale: float, *, dense: bool) -> Metric:
     return LowRank(centre, np.full((size, 1), scale), basis, np.ones((RANK, 1)))
 
 
+def growth(earlier: Metric, later: Metric) -> float:
+    """How many times wider the later map is than the earlier, along the one of its axes that has grown most."""
+    axes = later.basis if isinstance(later, LowRank) else np.eye(len(later.centre))
+    return float(np.linalg.norm(earlier.whiten(later.position(axes) - later.centre + earlier.centre), axis=0).max())
+
+
 def _diagonal(points: Floats, gradients: Floats) -> Floats:
     spread, pull = (np.einsum("ij,ij->i", values, values)[:, None] + 1e-200 for values in (points, gradients))
     return np.asarray(np.clip(spread**0.25 / pull**0.25, 1 / _MOST_CHANGE, _MOST_CHANGE))
@@ -151,8 +160,8 @@ def leading(values: Floats, count: int) -> Floats:
     return np.asarray(space @ np.linalg.eigh(projected @ projected.T)[1][:, -count:])
 
 
-def _geometric_mean(points: Floats, gradients: Floats) -> tuple[Floats, Floats, Floats]:
-    """A factor of the geometric mean, its inverse, and the sums of squares of the points that it whitens."""
+def _geometric_mean(points: Floats, gradients: Floats) -> tuple[Floats, Floats]:
+    """A factor of the geometric mean, and its inverse."""
     size, count = points.shape
     spread, pull = points @ points.T, gradients @ gradients.T
     # Directions that the points do not span keep their scale.
@@ -163,7 +172,7 @@ def _geometric_mean(points: Floats, gradients: Floats) -> tuple[Floats, Floats, 
     root = np.linalg.cholesky(pull)
     values, vectors = np.linalg.eigh(root.T @ spread @ root)
     widths = np.maximum(values, 1e-15 * values[-1]) ** 0.25
-    return np.linalg.solve(root.T, vectors * widths), (root @ vectors / widths).T, widths**2
+    return np.linalg.solve(root.T, vectors * widths), (root @ vectors / widths).T
 
 
 def refit(metric: Metric, points: Floats, gradients: Floats) -> Metric:

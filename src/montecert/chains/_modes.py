@@ -1,6 +1,5 @@
 """Search far and wide for other modes, and warm up in each that may matter."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -72,9 +71,9 @@ def _climb_from_afar(first: WarmUp, starts: Floats, generator: np.random.Generat
     return climb
 
 
-def search(first: WarmUp, starts: Floats, names: Sequence[str], generator: np.random.Generator) -> Search:
+def search(first: WarmUp, starts: Floats, generator: np.random.Generator) -> Search:
     """Every mode that the ascents lead to. `first` has finished its warm-up."""
-    kernel = first.kernel
+    kernel, names = first.kernel, first.names
     size = kernel.dimension
     climb = _climb_from_afar(first, starts, generator)
     ends, heights = first.metric.position(climb.points), climb.values

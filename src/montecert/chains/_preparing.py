@@ -1,35 +1,28 @@
 """From a density to warmed-up chains in each of its modes."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from montecert.chains._faults import check_proper
 from montecert.chains._funnels import find_layers
-from montecert.chains._kernel import MOST_DENSE, Kernel, Readout, Workers, layered_graph
+from montecert.chains._kernel import MOST_DENSE, Kernel, layered_graph
 from montecert.chains._modes import Search, search
+from montecert.chains._readout import Readout
 from montecert.chains._refold import fold, refold
 from montecert.chains._start import ascend, gather, scatter
 from montecert.chains._warm_up import WarmUp
+from montecert.chains._workers import Workers
 from montecert.densities import Density, Graph, check_indices
 from montecert.errors import InputError
+from montecert.rounding import Floats
 
 
-@dataclass(frozen=True)
-class Prepared:
-    """Everything that drawing needs."""
-
-    search: Search
-    readout: Readout
-
-
-def _refolded(kernel: Kernel, readout: Readout, points: np.ndarray, scale: float) -> np.ndarray:
+def _refolded(kernel: Kernel, readout: Readout, points: Floats, scale: float) -> Floats:
     return refold(kernel, readout, points, np.full((len(points), 1), scale))[0] if kernel.layers else points
 
 
 def prepare(
     density: Density, graph: Graph, workers: Workers, generator: np.random.Generator, *, given: bool, pointwise: bool
-) -> Prepared:
+) -> tuple[Search, Readout]:
     """Compile, start, warm up and search. `graph` is the density under its own layers."""
     names, size = density.coordinates, len(density.start)
     kernel = Kernel(graph, density.layers, workers, dense=size <= MOST_DENSE)
@@ -60,4 +53,4 @@ def prepare(
         raise InputError(first.fault)
     if first.misfit > 0.1:
         check_proper(first.kernel, first.positions, first.gradients, names)
-    return Prepared(search(first, starts, names, generator), readout)
+    return search(first, starts, generator), readout

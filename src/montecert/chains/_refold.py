@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from montecert.chains._kernel import Kernel, Readout
+from montecert.chains._kernel import Kernel
 from montecert.chains._layers import Factors
+from montecert.chains._readout import Readout
 from montecert.rounding import Floats
 
 

@@ -57,11 +57,14 @@ def ascend(kernel: Kernel, points: Floats) -> tuple[Floats, Floats, float]:
     best, best_score, idle = (climb.points, climb.values, 1.0), -np.inf, 0
     for call in range(_MOST_CALLS):
         climb.step()
-        score = np.median(climb.values + len(points) / 2 * np.log(climb.variances))
+        # Pressed against an edge of the support, a chain could hardly move.
+        climb.converged |= (climb.collisions >= 3) & (climb.collisions > call / 4)
+        variances = np.where(climb.curved, climb.variances, 1)
+        score = np.median(climb.values + len(points) / 2 * np.log(variances))
         idle += 1
         if call >= 2 and score > best_score:
-            idle *= score < best_score + 1 + len(points) / 20
-            best, best_score = (climb.points, climb.values, float(np.sqrt(np.median(climb.variances)))), score
+            idle = 0 if score >= best_score + 1 + len(points) / 20 else idle
+            best, best_score = (climb.points, climb.values, float(np.sqrt(np.median(variances)))), score
         if call >= 2 and (idle >= _PATIENCE + call // 8 or climb.converged.mean() > 0.7):
             break
     return best

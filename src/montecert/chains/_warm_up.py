@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from montecert.chains._faults import obstacles
-from montecert.chains._kernel import Kernel, Readout, Tuning
-from montecert.chains._metric import Dense, LowRank, Metric, isotropic, leading, refit
+from montecert.chains._kernel import Kernel, Tuning
+from montecert.chains._metric import Dense, LowRank, Metric, growth, isotropic, leading, refit
+from montecert.chains._readout import Readout
 from montecert.chains._refold import refold
 from montecert.rounding import Floats
 
@@ -33,7 +35,7 @@ class WarmUp:
         self, kernel: Kernel, positions: Floats, scale: float, names: Sequence[str], readout: Readout | None
     ) -> None:
         """With a `readout`, the layers' factors are learned too."""
-        self.kernel, self._names, self._readout = kernel, names, readout
+        self.kernel, self.names, self._readout = kernel, names, readout
         self.metric = isotropic(np.median(positions, axis=1, keepdims=True), scale, dense=kernel.dense)
         self.points = self.metric.whiten(positions)
         self.tuning = Tuning(0.5, _QUARTER_TURN, rotation=0.0, most_steps=4)
@@ -42,13 +44,13 @@ class WarmUp:
         self.misfit, self.spread = math.inf, 1.0
         # The last window's positions, gradients and log densities.
         self.positions, self.gradients, self.log_density = positions, np.zeros_like(positions), np.zeros(1)
-        self.rising, self._normal_windows = True, 0
+        self.rising, self._widening, self._normal_windows = True, True, 0
         # The share of trajectories that meet an edge of the support, and a cut in their length that limits it.
         self._edges, self._shortening, self._walled = 0.0, 1.0, 0.0
         # A NaN that the last window met beside the mass.
         self.fault: str | None = None
         # Divergences lower this, and with it the share of moves refused.
-        self.caution = 1.0
+        self._caution = 1.0
 
     @property
     def log_mass(self) -> float:
@@ -61,7 +63,7 @@ class WarmUp:
         rate = min(float(chances.mean()) / max(1 - edges, 1e-3), 1.0)
         early = self.windows < _LEAPFROG_WINDOWS
         # In few dimensions, chains stick in a skewed posterior's tails long before the mean acceptance suffers.
-        goal = self.caution * (0.2 if early else 0.12 if self.misfit < 0.015 or len(self.points) > 100 else 0.06)
+        goal = self._caution * (0.2 if early else 0.12 if self.misfit < 0.015 or len(self.points) > 100 else 0.06)
         # The share refused grows as the square of the step size.
         factor = 0.25 if rate < 0.1 else float(np.clip((goal / (1.0001 - rate)) ** 0.4, 0.4, 2 if early else 1.4))
         size = min(self.tuning.size, self.tuning.length) * factor
@@ -70,14 +72,14 @@ class WarmUp:
 
     def _move(self, iterations: int) -> tuple[Floats, Floats, Floats, Floats]:
         """Points, gradients and log densities of that many iterations, and each chain's count of moves."""
-        kept, retries, self.fault, self._walled = list[tuple[Floats, ...]](), 0, None, 0.0
+        kept, retries, self.fault, self._walled = list[tuple[Any, ...]](), 0, None, 0.0
         while iterations > 0:
             count = min(iterations, max(2, self.windows - 3))
             block, accepted, failures = self.kernel.run(self.metric, self.points, self.tuning, count)
             self.points = block.points[-1]
             failed = float(np.mean(~np.isfinite(block.errors)))
             if failed > 0.01 and not kept:
-                found = obstacles(self.kernel, self.metric, failures, self.tuning.rotation, self._names)
+                found = obstacles(self.kernel, self.metric, failures, self.tuning.rotation, self.names)
                 self._edges, self.fault = found.edges, found.fault
             edges = failed * self._edges
             rate = self._adapt_size(block.errors, edges)
@@ -132,16 +134,25 @@ class WarmUp:
             # An edge holds the chains in with no gradient to show for it, so the spread must stand in for one.
             points = points - (mean := points.mean(axis=1, keepdims=True))
             gradients, points = -points / (points.var(axis=1, keepdims=True) + 1e-100), points + mean
+        earlier = self.metric
         self.adopt(refit(self.metric, points, gradients))
         self._measure()
+        # Chains that are still spreading along a long direction look normal under a metric just fitted to them.
+        self._widening = growth(earlier, self.metric) > 1.6
+        size = self.tuning.size
+        if self.windows < _LEAPFROG_WINDOWS:
+            # Early fits can change the scale many times over, and the step size must follow the stiffness.
+            stiffness = self.metric.pull(self.gradients).std(axis=1).mean() + 1e-300
+            size = float(np.clip(size * gradients.std(axis=1).mean() / stiffness, size / 2, max(size, 0.3)))
         self.windows += 1
-        self._normal_windows = self._normal_windows + 1 if self.misfit < 0.02 and self.spread < 1.5 else 0
+        normal = self.misfit < 0.02 and self.spread < 1.5 and self.tuning.steps < 8 and not self._widening
+        self._normal_windows = self._normal_windows + 1 if normal else 0
         # In a normal posterior a quarter turn gives an independent draw, and any other length is worse.
         reach = (
             1.0 if self.misfit < 0.1 and self.spread < 1.5 else self.spread * float(np.clip(self.spread / 1.3, 1, 2))
         )
         self.tuning = Tuning(
-            self.tuning.size,
+            size,
             _QUARTER_TURN * reach * self._shortening,
             rotation=float(self.windows >= _LEAPFROG_WINDOWS),
             most_steps=_MOST_STEPS[min(self.windows, len(WINDOWS))],
@@ -175,12 +186,22 @@ class WarmUp:
             self.window(WINDOWS[self.windows], cull=self.windows < len(WINDOWS) - 2)
 
     def finish(self) -> None:
-        """Run the remaining windows, and more while the chains are still climbing."""
+        """Run the remaining windows, and more while the chains are still climbing or spreading."""
         self.advance()
         for _ in range(12):
-            if not self.rising:
+            if not (self.rising or (self._widening and self.misfit < 0.3)):
                 break
             self.window(WINDOWS[-2])
+
+    def prolong(self) -> None:
+        """Run more and longer windows, for chains that turned out to mix poorly."""
+        for factor in (1, 2, 4):
+            self.window(factor * WINDOWS[-1], cull=factor == 1)
+
+    def shorten_steps(self, factor: float) -> None:
+        """Take smaller steps from now on."""
+        self._caution *= factor**2
+        self.tuning = replace(self.tuning, size=min(self.tuning.size, self.tuning.length) * factor)
 
     def consider_dense(self) -> None:
         """Change to a dense metric, if the curvature at one chain explains the others' gradients much better."""

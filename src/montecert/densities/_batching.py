@@ -112,7 +112,7 @@ def _batched(step: Step, arguments: list[Any], chains: int) -> list[Any]:
             return [_small_matrices.cholesky(arguments[0])]
         if name == "dot_general" and list(map(len, sum(parameters["dimension_numbers"], ()))) == [1, 1, 0, 0]:
             (left,), (right,) = parameters["dimension_numbers"][0]
-            return [_small_matrices.product(*arguments, left, right)]
+            return [_small_matrices.product(arguments[0], arguments[1], left, right)]
     axes = [-1 if value.varying else None for value in step.inputs]
     return list(jax.vmap(lambda *single: _bind(step, single), axes, -1)(*arguments))
 

@@ -66,7 +66,7 @@ class Step:
         """The file and line that made it."""
         from jax.extend.source_info_util import summarize
 
-        return summarize(self.equation.source_info)
+        return str(summarize(self.equation.source_info))
 
     @property
     def reads(self) -> list[Value]:
@@ -209,7 +209,7 @@ class _Flattener:
 
 
 def _forget_conversions() -> None:
-    jax.clear_caches()  # type: ignore[no-untyped-call]
+    jax.clear_caches()
     gc.collect()
 
 

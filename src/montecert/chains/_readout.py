@@ -1,0 +1,63 @@
+"""From the chains' coordinates to the values that are reported."""
+
+import math
+from collections.abc import Sequence
+from concurrent.futures import Executor
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from montecert.chains._layers import unfold, uninformed
+from montecert.chains._program import compiled
+from montecert.densities import Density, Graph, Layer, batch, trace
+from montecert.rounding import Floats
+
+
+class Readout:
+    """A density's reported values, and its layers' values, locations and scales, compiled."""
+
+    def __init__(self, density: Density, layers: Sequence[Layer], pool: Executor, *, pointwise: bool) -> None:
+        def outputs(scores: Array, factors: Array) -> list[Array]:
+            position, _, priors = unfold(layers, scores, factors)
+            values = density.values(position)
+            if pointwise and density.observed:
+                values = jnp.concatenate([values, density.observed.log_likelihood(position)])
+            return [values, position, jnp.concatenate(priors, axis=1)] if layers else [values]
+
+        self.graph = trace(outputs, density.start.shape, uninformed(layers).shape)
+        self.size = self.graph.outputs[0].shape[0]
+        self._program = Batched(self.graph, pool) if self.graph.steps else None
+
+    def values(self, scores: Floats, factors: Floats) -> Floats:
+        """The reported values, and then any pointwise log likelihood."""
+        return self._program(scores, [factors], 1)[0] if self._program else scores
+
+    def layers(self, scores: Floats, factors: Floats) -> tuple[Floats, Floats, Floats]:
+        """The model's positions, and the prior locations and scales of the layered coordinates."""
+        assert self._program
+        _, positions, (locations, scales) = self._program(scores, [factors], 3)
+        return positions, locations, scales
+
+
+class Batched:
+    """A graph, compiled for any number of positions."""
+
+    def __init__(self, graph: Graph, pool: Executor) -> None:
+        largest = max([1, *(math.prod(value.shape) for step in graph.steps for value in step.outputs if value.varying)])
+        self._width = int(np.clip(2**16 // largest, 8, 512))
+        self._data = jax.device_put(list(graph.data.values()))
+        position, *settings = (np.zeros(value.shape) for value in graph.inputs)
+        lowered = jax.jit(lambda points, settings, data: batch(graph, settings, data)(points)).lower(
+            np.zeros((len(position), self._width)), settings, self._data
+        )
+        self._program = pool.submit(compiled, lowered)
+
+    def __call__(self, points: Floats, settings: list[Floats], wanted: int) -> list[Floats]:
+        """The first `wanted` outputs, with a last axis for the points."""
+        count, pieces = points.shape[1], []
+        for start in range(0, count, self._width):
+            piece = points[:, np.minimum(np.arange(start, start + self._width), count - 1)]
+            pieces.append(self._program.result()(np.ascontiguousarray(piece), settings, self._data)[:wanted])
+        return [np.concatenate(parts, axis=-1)[..., :count] for parts in zip(*pieces, strict=True)]
