@@ -116,4 +116,4 @@ def test_a_crossed_model_past_the_budget_is_refused_before_any_work(monkeypatch)
     generator = np.random.default_rng(1)
     table = {name: generator.integers(900, size=5000) for name in ("y", "a", "b")}
     with pytest.raises(mc.NoExactRouteError, match="would need at least"):
-        mc.fit("y ~ (1|a) + (1|b)", table)
+        mc.fit("y ~ (1|a) + (1|b)", table, method="exact")

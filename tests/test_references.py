@@ -3,10 +3,13 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from chains.functions import FUNCTIONS
 
 import montecert as mc
+from montecert.chains import diagnose
 
 FOLDER = Path(os.environ.get("MONTECERT_POSTERIORS", Path(__file__).parents[2] / "shared" / "posteriors"))
 pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason="MONTECERT_POSTERIORS names no folder of references")
@@ -59,3 +62,31 @@ def test_kilpisjarvi():
     }
     draws = mc.fit("y ~ x", read("kilpisjarvi"), priors=priors, draws=50_000, seed=4).draws
     check("kilpisjarvi", {"alpha": draws["Intercept"], "beta": draws["x"], "sigma": draws["sigma"]})
+
+
+@pytest.mark.parametrize(
+    ("name", "draws"),
+    [
+        *((name, 30_000) for name in ("kidiq", "diamonds", "kilpisjarvi", "ar5", "mixture", "hmm", "gp_poisson")),
+        *((name, 49_000) for name in ("eight_schools", "garch", "lynx_hare")),
+        ("eight_schools_centred", 120_000),
+    ],
+)
+def test_chains_match_the_reference_at_ten_thousand_effective_draws(name, draws):
+    function = FUNCTIONS[name](FOLDER / "data")
+    posterior = mc.sample(function.log_density, init=function.init, draws=draws, seed=1)
+    assert posterior.reliable, posterior.notes
+    assert not posterior.modes
+    scalars = {}
+    for key, values in function.constrain(dict(posterior.draws)).items():
+        parts = (
+            {key: values}
+            if values.ndim == 2
+            else {f"{key}[{at}]": one for at, one in enumerate(values.transpose(2, 0, 1), 1)}
+        )
+        scalars |= parts
+    reference = pd.read_csv(FOLDER / "reference" / f"{name.removesuffix('_centred')}.csv", index_col="parameter")
+    values = np.array([scalars[parameter] for parameter in reference.index])
+    assert diagnose(values).ess.min() >= 10_000
+    assert np.abs((values.mean(axis=(1, 2)) - reference["mean"]) / reference["sd"]).max() < 0.05
+    assert np.abs(values.std(axis=(1, 2)) / reference["sd"] - 1).max() < 0.05

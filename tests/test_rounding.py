@@ -22,14 +22,15 @@ OTHER = 1e4 + np.array([3.0, 1, 4, 1, 5, 9, 2, 6, 5, 3])
     ],
 )
 def test_an_exact_fit_is_refused_however_its_terms_cancel(table, prior):
-    with pytest.raises(mc.NoExactRouteError, match="exactly"):
-        mc.fit("y ~ .", table, priors={"*": prior}, seed=1)
+    for method in ("exact", "auto"):
+        with pytest.raises(mc.InputError, match="exactly"):
+            mc.fit("y ~ .", table, priors={"*": prior}, method=method, seed=1)
 
 
 @pytest.mark.parametrize("level", [0, 1e6, 1e8, 1e12, 4e14])
 def test_an_outcome_far_from_zero(level):
     values = level + 0.3 * np.random.default_rng(0).normal(size=20)
-    arguments = {"data": {"y": values}, "priors": {"*": f"normal({level}, 10)"}, "seed": 1}
+    arguments = {"data": {"y": values}, "priors": {"*": f"normal({level}, 10)"}, "seed": 1, "method": "exact"}
     if level > 1e10:
         with pytest.raises(mc.NoExactRouteError, match="constant subtracted"):
             mc.fit("se(y, 0.3) ~ 1", **arguments)
@@ -64,7 +65,7 @@ def test_billions_of_trials(seed):
     law = stats.beta(successes.sum(), 10**10 - successes.sum())
     assert stats.kstest(stats.logistic.cdf(posterior.draws["Intercept"][0]), law.cdf).pvalue > 1e-3
     with pytest.raises(mc.NoExactRouteError, match="too large for float64"):
-        mc.fit("p(y * 1000, 1e11) ~ 1", {"y": successes}, family="binomial")
+        mc.fit("p(y * 1000, 1e11) ~ 1", {"y": successes}, family="binomial", method="exact")
 
 
 def test_a_scale_far_in_the_tail_of_a_very_heavy_prior():

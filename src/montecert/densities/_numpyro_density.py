@@ -97,7 +97,7 @@ def _add_observed(sites: Sites, site: Message, keep: Keep) -> list[_Observation]
     name, law, value = site["name"], unchecked(site["fn"]), site["value"]
     base, counted = unwrapped(law)
     if not isinstance(value, Tracer):
-        value = np.ma.filled(value.astype(float), np.nan) if np.ma.is_masked(value) else np.array(value)  # type: ignore[no-untyped-call]
+        value = np.ma.filled(value.astype(float), np.nan) if np.ma.is_masked(value) else np.array(value)
         if value.dtype.kind not in "biuf":
             raise InputError(f"The observations of {name!r} must be numbers, not {value.dtype} values.")
     is_factor = isinstance(base, distributions.Unit | distributions.Delta)

@@ -81,7 +81,8 @@ class Program(Generic[Description]):
     def _pruned(self, places: Sequence[int]) -> tuple[Any, list[bool], list[bool]]:
         wanted = set(places)
         jaxpr = self._traced.jaxpr
-        return dce_jaxpr_consts(jaxpr, [place in wanted for place in range(len(jaxpr.outvars))])
+        pruned, constants, inputs = dce_jaxpr_consts(jaxpr, [place in wanted for place in range(len(jaxpr.outvars))])
+        return pruned, constants, inputs
 
 
 def _places(outputs: Sequence[Output]) -> list[int]:

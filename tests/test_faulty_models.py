@@ -1,0 +1,100 @@
+"""Mistakes in a model are reported by name, and float64 is kept."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.scipy.stats import norm
+
+import montecert as mc
+
+normal = norm.logpdf
+X = np.random.default_rng(0).normal(size=20)
+FROM_ONE = np.arange(20) % 3 + 1
+LARGE = 1e8 + np.array([1.0, 2, 3, 2])
+
+
+def root_trap(p):
+    return normal(p["a"]) + normal(p["b"]) + jnp.where(p["b"] > 0, jnp.sqrt(p["b"]), 0)
+
+
+@pytest.mark.parametrize(
+    ("log_density", "init", "cause"),
+    [
+        (root_trap, {"b": -1.0}, "gradient .* NaN or infinite for 'b'\\."),
+        (root_trap, {"b": 1.0}, "gradient is NaN or infinite for 'b' in part"),
+        (lambda p: normal(p["a"]) + jnp.log(p["b"]) - p["b"], {"b": -1.0}, "NaN at the start, because of 'b'"),
+        (lambda p: normal(p["a"]) + jnp.where(p["b"] > 0, -p["b"], -jnp.inf), {}, "-inf at the start, because of 'b'"),
+        (lambda p: normal(np.r_[X, np.nan], p["a"] + p["b"]).sum(), {}, "the data for NaN"),
+        (lambda p: normal(X, p["a"][FROM_ONE] + p["b"]).sum(), {"a": np.zeros(3)}, "index 3 is out of range .* 'a',"),
+        (lambda p: normal(p["a"][3]) + normal(p["b"]), {"a": np.zeros(3)}, "index 3 is out of range"),
+        (lambda p: normal(jax.ops.segment_sum(X * p["a"], FROM_ONE, 3), p["b"]).sum(), {}, "index 3 is out of range"),
+        (
+            lambda p: jax.lax.fori_loop(0, 4, lambda at, total: total + normal(p["a"][at]), normal(p["b"])),
+            {"a": np.zeros(3)},
+            "index 3 is out of bounds",
+        ),
+        (lambda p: normal(X[:, None], p["a"] + p["b"] * X).sum(), {}, r"\(20, 1\) meets one shaped \(20,\)"),
+        (lambda p: -jnp.sum((X - (p["a"] + p["b"] * X[:, None])) ** 2), {}, r"\(20, 1\) meets one shaped \(20,\)"),
+        (lambda p: normal(p["a"].astype(jnp.float32)) + normal(p["b"]), {}, "rounds its parameters to float32"),
+        (lambda p: normal(p["a"]), {}, "improper.* along 'b'\\."),
+        (lambda p: normal(p["a"]) + p["b"], {}, "improper.* along 'b'\\."),
+        (lambda p: normal(p["a"]) - jnp.log1p(p["b"] ** 2) / 2, {}, "improper.* along 'b'\\."),
+        (lambda p: normal(X, p["a"] + p["b"]).sum(), {}, "improper.* along 'a', 'b'\\."),
+        (lambda p: jax.nn.log_sigmoid(np.sign(X) * (p["a"] + p["b"] * X)).sum(), {}, "improper.*'b'"),
+        (lambda p: normal(p["a"]) + normal(X, jnp.exp(p["b"]) * p["a"]).sum(), {}, "improper.* along 'b'\\."),
+    ],
+)
+def test_a_faulty_model_is_refused_by_name(log_density, init, cause):
+    with pytest.raises(mc.InputError, match=cause):
+        mc.sample(log_density, init={"a": 0.0, "b": 0.0} | init, seed=1)
+
+
+def test_a_nan_far_out_in_the_tail_never_passes():
+    posterior = mc.sample(
+        lambda p: normal(p["a"]) + jnp.where(p["b"] > 3.2, jnp.nan, normal(p["b"])),
+        init={"a": 0.0, "b": 0.0},
+        draws=40_000,
+        seed=1,
+    )
+    assert not posterior.reliable
+    assert "NaN at values of 'b'" in posterior.notes[0]
+
+
+def test_a_kink_at_the_start_alone_is_no_fault():
+    posterior = mc.sample(lambda x: normal(jnp.linalg.norm(x), 5, 0.3), init=np.zeros(2), seed=1)
+    assert posterior.reliable
+    assert np.linalg.norm(posterior.draws["x"], axis=2).mean() == pytest.approx(5.018, abs=0.03)
+
+
+def shifted(values):
+    return lambda x: normal(values, 1e8 + x).sum() + normal(x, 0, 10)
+
+
+def test_float64_is_used_between_the_users_own_float32_calls():
+    values = LARGE.copy()
+
+    def log_density(x):
+        return -jnp.sum((values - (1e8 + x)) ** 2) / 2 + normal(x, 0, 10)
+
+    assert jax.jit(log_density)(0.0).dtype == np.float32
+    posterior = mc.sample(log_density, init=0.0, draws=20_000, seed=1)
+    assert (posterior.reliable, posterior.notes) == (True, ())
+    assert posterior.draws["x"].mean() == pytest.approx(1.995, abs=0.015)
+    assert posterior.draws["x"].std() == pytest.approx(0.499, abs=0.012)
+    assert not jax.config.jax_enable_x64
+    assert jax.jit(jax.grad(log_density))(0.0).dtype == np.float32
+
+
+@pytest.mark.parametrize("narrow", [np.float32, jnp.array])
+def test_data_that_float32_has_spoiled_is_flagged(narrow):
+    posterior = mc.sample(shifted(narrow(LARGE)), init=0.0, seed=1)
+    assert not posterior.reliable
+    assert "float32, which may shift 'x'" in posterior.notes[0]
+
+
+def test_harmless_float32_data_only_gets_a_note():
+    values = jnp.array(X)
+    posterior = mc.sample(lambda x: normal(values, x).sum(), init=0.0, seed=1)
+    assert posterior.reliable
+    assert "float32, by too little" in posterior.notes[0]

@@ -1,0 +1,77 @@
+"""Separated modes are found, reported and weighed."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.scipy.stats import norm
+
+import montecert as mc
+
+
+def mixture(weights, centres, widths):
+    centres, widths = np.array(centres, float).reshape(len(weights), -1), np.array(widths, float)[:, None]
+    return lambda x: jax.nn.logsumexp(np.log(weights) + norm.logpdf(x, centres, widths).sum(axis=1))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_heavier_mode_is_far_from_the_start(seed):
+    posterior = mc.sample(mixture([0.1, 0.9], [0, 20], [1, 1]), init=np.zeros(1), seed=seed)
+    assert posterior.reliable
+    assert posterior.draws["x"].mean() == pytest.approx(18, abs=0.45)
+    assert [mode.weight for mode in posterior.modes] == pytest.approx([0.9, 0.1], abs=0.025)
+    assert [mode.means["x[0]"] for mode in posterior.modes] == pytest.approx([20, 0], abs=0.25)
+    assert "2 separated modes" in posterior.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("weights", "centres", "widths"),
+    [
+        ([0.2, 0.3, 0.5], [-30, 0, 100], [1, 1, 1]),
+        ([0.25, 0.75], [-3, 3], [1, 1]),
+        ([0.25, 0.75], [-1, 1], [0.05, 0.05]),
+        ([0.3, 0.7], [np.zeros(10), np.full(10, 8)], [1, 0.3]),
+        ([0.5, 0.5], [np.zeros(5), np.full(5, 50)], [0.1, 5]),
+        ([0.25, 0.75], [np.zeros(100), 10 * np.eye(100)[0]], [1, 1]),
+    ],
+)
+def test_weights_are_right_whatever_the_widths_and_the_dimension(weights, centres, widths):
+    posterior = mc.sample(mixture(weights, centres, widths), init=np.zeros(np.size(centres[0])), seed=1)
+    firsts = np.array([np.ravel(centre)[0] for centre in centres])
+    nearest = np.abs(posterior.draws["x"][..., :1] - firsts).argmin(axis=2)
+    assert posterior.reliable, posterior.notes
+    assert np.bincount(nearest.ravel()) / nearest.size == pytest.approx(weights, abs=0.035)
+
+
+def test_weights_do_not_rest_on_the_modes_being_normal():
+    def log_density(x):
+        skewed = jnp.sum(x - jnp.exp(x))
+        return jnp.logaddexp(np.log(0.4) + skewed, np.log(0.6) + jnp.sum(-jnp.abs(x - 60) - np.log(2)))
+
+    posterior = mc.sample(log_density, init=np.zeros(4), draws=20_000, seed=2)
+    assert posterior.reliable
+    assert np.mean(posterior.draws["x"][..., 0] > 30) == pytest.approx(0.6, abs=0.022)
+
+
+def test_a_negligible_mode_at_the_start_traps_no_chain():
+    posterior = mc.sample(mixture([1e-9, 1], [0, 20], [1, 1]), init=np.zeros(1), seed=3)
+    assert posterior.reliable
+    assert posterior.draws["x"].min() > 14
+    assert not posterior.modes
+    assert "1 minor mode" in posterior.notes[0]
+
+
+def test_every_labelling_of_a_mixture_is_found():
+    values = np.random.default_rng(4).normal([-3, 0, 4], size=(60, 3)).reshape(-1, 1)
+    posterior = mc.sample(
+        lambda x: jax.nn.logsumexp(norm.logpdf(values, x), axis=1).sum() + norm.logpdf(x, 0, 10).sum(),
+        init=np.zeros(3),
+        seed=4,
+    )
+    assert [mode.weight for mode in posterior.modes] == pytest.approx([1 / 6] * 6, abs=0.03)
+
+
+def test_more_modes_than_can_be_found_are_not_reliable():
+    posterior = mc.sample(lambda x: jnp.sum(8 * jnp.cos(2 * x) - x**2 / 50), init=np.zeros(3), seed=5)
+    assert not posterior.reliable
+    assert "many modes" in " ".join(posterior.notes)
