@@ -7,6 +7,7 @@ import numpy as np
 
 from montecert.chains._climb import Climb, usable
 from montecert.chains._kernel import Kernel
+from montecert.chains._metric import isotropic
 from montecert.chains._start import drawn_in
 from montecert.chains._warm_up import WarmUp
 from montecert.rounding import Floats, Mask
@@ -103,7 +104,8 @@ def search(first: WarmUp, starts: Floats, generator: np.random.Generator) -> Sea
             negligible += bool(np.abs(climb.gradients[:, lead]).max() < 0.1 and heights[lead] > level - 300)
             continue
         scale = float(first.metric.widths.min() * min(1.0, np.sqrt(climb.variances[lead])))
-        mode = WarmUp(kernel, np.repeat(peak, kernel.workers.chains, axis=1), scale, names, None)
+        metric = isotropic(peak, scale, dense=kernel.dense)
+        mode = WarmUp(kernel, np.repeat(peak, kernel.workers.chains, axis=1), metric, names, None)
         straddled = len(modes) == 1 and bool(_among(first, peak)[0])
         for until in (4, 6, 8):
             mode.advance(until)
@@ -117,7 +119,7 @@ def search(first: WarmUp, starts: Floats, generator: np.random.Generator) -> Sea
             mode.finish()
             if straddled:
                 # The first chains lay in several modes, so their metric suits none.
-                modes = [WarmUp(kernel, np.repeat(home, kernel.workers.chains, axis=1), scale, names, None)]
+                modes = [WarmUp(kernel, np.repeat(home, kernel.workers.chains, axis=1), metric, names, None)]
                 modes[0].finish()
                 if _same(modes[0], mode):
                     modes, false_leads = [first], false_leads + 1

@@ -13,11 +13,6 @@ from montecert.chains._warm_up import WarmUp
 from montecert.chains._workers import Workers
 from montecert.densities import Density, Graph, check_indices
 from montecert.errors import InputError
-from montecert.rounding import Floats
-
-
-def _refolded(kernel: Kernel, readout: Readout, points: Floats, scale: float) -> Floats:
-    return refold(kernel, readout, points, np.full((len(points), 1), scale))[0] if kernel.layers else points
 
 
 def prepare(
@@ -30,9 +25,11 @@ def prepare(
     check_indices(density, [graph, readout.graph])
     starts = scatter(density, kernel, fold(kernel, readout, density.start[:, None]), generator, given=given)
     check_proper(kernel, starts, kernel.evaluate(kernel.identity, starts)[1], names)
-    points, values, scale = ascend(kernel, _refolded(kernel, readout, starts, 1.0))
-    points = gather(kernel, points, values)
-    first = WarmUp(kernel, _refolded(kernel, readout, points, scale), scale, names, readout)
+    points = refold(kernel, readout, starts, np.ones((size, 1)))[0] if kernel.layers else starts
+    points, values, metric = ascend(kernel, points, generator)
+    first = WarmUp(kernel, gather(kernel, points, values), metric, names, readout)
+    if kernel.layers:
+        first.refold(first.metric.position(first.points))
     first.advance(4)
     check_proper(kernel, first.positions, first.gradients, names)
     first.advance(5)

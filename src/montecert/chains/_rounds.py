@@ -117,7 +117,7 @@ class Rounds:
                 continue
             diagnostics = diagnose(store.stretch.values[: self._diagnosed], pool)
             shortfall = diagnostics.shortfall
-            if self._may_retry and self.retries < 2 and store.length == self._wanted and 12 < shortfall < math.inf:
+            if self._may_retry and self.retries < 2 and store.length == self._wanted and 25 < shortfall < math.inf:
                 for mode in self._modes:
                     mode.prolong()
                 self._retry("The chains mixed poorly; starting again after a longer warm-up.")

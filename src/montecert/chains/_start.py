@@ -7,10 +7,11 @@ import numpy as np
 from montecert.chains._climb import Climb, Oracle, usable
 from montecert.chains._faults import invalid_start
 from montecert.chains._kernel import Kernel
+from montecert.chains._metric import Metric, refit
 from montecert.densities import Density
 from montecert.rounding import Floats
 
-_MOST_CALLS, _PATIENCE = 300, 6
+_ROUNDS, _PATIENCE = (25, 15, 20, 40, 200), 6
 
 
 def drawn_in(oracle: Oracle, centre: Floats, offsets: Floats, depth: float = np.inf) -> tuple[Floats, Floats, Floats]:
@@ -47,27 +48,44 @@ def scatter(density: Density, kernel: Kernel, start: Floats, generator: np.rando
     return points[:, np.resize(valid, count)]
 
 
-def ascend(kernel: Kernel, points: Floats) -> tuple[Floats, Floats, float]:
+def _climb(kernel: Kernel, metric: Metric, points: Floats, calls: int) -> tuple[Floats, Floats, float, bool]:
     """Climb until height no longer pays for the volume lost, which keeps the chains out of a funnel's neck.
 
-    Gives the positions, their log densities, and a rough standard deviation there.
+    Gives the whitened points, their log densities, a rough standard deviation there, and whether the climb has ended.
     """
-    oracle = partial(kernel.evaluate, kernel.identity)
-    climb = Climb(oracle, points, *oracle(points), np.full(points.shape[1], 1.0))
+    oracle = partial(kernel.evaluate, metric)
+    climb = Climb(oracle, points, *oracle(points), np.ones(points.shape[1]))
     best, best_score, idle = (climb.points, climb.values, 1.0), -np.inf, 0
-    for call in range(_MOST_CALLS):
+    for call in range(calls):
         climb.step()
         # Pressed against an edge of the support, a chain could hardly move.
         climb.converged |= (climb.collisions >= 3) & (climb.collisions > call / 4)
+        if call < 2:
+            continue
         variances = np.where(climb.curved, climb.variances, 1)
         score = np.median(climb.values + len(points) / 2 * np.log(variances))
-        idle += 1
-        if call >= 2 and score > best_score:
-            idle = 0 if score >= best_score + 1 + len(points) / 20 else idle
+        idle = 0 if score >= best_score + 1 + len(points) / 20 else idle + 1
+        if score > best_score:
             best, best_score = (climb.points, climb.values, float(np.sqrt(np.median(variances)))), score
-        if call >= 2 and (idle >= _PATIENCE + call // 8 or climb.converged.mean() > 0.7):
+        if idle >= _PATIENCE + call // 8 or climb.converged.mean() > 0.7:
+            return (*best, True)
+    return (*best, False)
+
+
+def ascend(kernel: Kernel, positions: Floats, generator: np.random.Generator) -> tuple[Floats, Floats, Metric]:
+    """Positions near a mode, their log densities, and a rough metric there."""
+    metric, size = kernel.identity, kernel.dimension
+    # A slow climb is an ill-conditioned one, so in few dimensions it goes on under the curvature at its best point.
+    for calls in _ROUNDS if kernel.dense else [sum(_ROUNDS)]:
+        points, values, scale, ended = _climb(kernel, metric, metric.whiten(positions), calls)
+        positions = metric.position(points)
+        metric = metric.stretched(np.full((size, 1), scale))._replace(centre=positions[:, [np.argmax(values)]])
+        if ended or calls == _ROUNDS[-1] or not kernel.dense:
             break
-    return best
+        nudges = 0.1 * generator.standard_normal((size, 4 * size))
+        if usable(*(found := kernel.evaluate(metric, nudges))).all():
+            metric = refit(metric, nudges, found[1] - found[1].mean(axis=1, keepdims=True))
+    return positions, values, metric
 
 
 def gather(kernel: Kernel, points: Floats, values: Floats) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 
 from montecert.chains._faults import obstacles
 from montecert.chains._kernel import Kernel, Tuning
-from montecert.chains._metric import Dense, LowRank, Metric, growth, isotropic, leading, refit
+from montecert.chains._metric import Dense, LowRank, Metric, growth, leading, refit
 from montecert.chains._readout import Readout
 from montecert.chains._refold import refold
 from montecert.rounding import Floats
@@ -32,11 +32,11 @@ class WarmUp:
     """Chains in one mode, and what has been learned of it. `points` are whitened by `metric`."""
 
     def __init__(
-        self, kernel: Kernel, positions: Floats, scale: float, names: Sequence[str], readout: Readout | None
+        self, kernel: Kernel, positions: Floats, metric: Metric, names: Sequence[str], readout: Readout | None
     ) -> None:
         """With a `readout`, the layers' factors are learned too."""
         self.kernel, self.names, self._readout = kernel, names, readout
-        self.metric = isotropic(np.median(positions, axis=1, keepdims=True), scale, dense=kernel.dense)
+        self.metric = metric._replace(centre=np.median(positions, axis=1, keepdims=True))
         self.points = self.metric.whiten(positions)
         self.tuning = Tuning(0.5, _QUARTER_TURN, rotation=0.0, most_steps=4)
         self.windows = 0
