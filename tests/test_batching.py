@@ -13,6 +13,7 @@ from montecert.densities import batch, float64, trace
 
 GENERATOR = np.random.default_rng(0)
 MATRIX, VECTOR, CODES = GENERATOR.normal(size=(6, 6)), GENERATOR.normal(size=6), np.array([5, 0, 0, -1, 2, 3])
+KEY = jax.random.key(0)
 
 
 def gram(x):
@@ -25,6 +26,7 @@ PIECES = [
     lambda x: gram(x) @ x / 9,
     lambda x: (gram(x) @ (MATRIX * x)).mean(axis=0) / 9,
     lambda x: jnp.linalg.cholesky(gram(x)) @ VECTOR,
+    lambda x: jax.checkpoint(jnp.sin)(x) + jax.random.normal(KEY, (6,)) + jnp.sum(x[:0] / 0),
     lambda x: jnp.linalg.solve(gram(x), VECTOR),
     lambda x: x[CODES] * VECTOR[CODES - 1],
     lambda x: x.reshape(2, 3).T[CODES % 3, CODES % 2],
@@ -73,3 +75,12 @@ def test_compositions(pieces):
         return jnp.sum(x**2)
 
     assert_same(function)
+
+
+def test_a_cholesky_factor_comes_from_the_lower_triangle():
+    points = GENERATOR.normal(size=(6, 2))
+    with float64():
+        graph = trace(lambda x: jax.scipy.linalg.cholesky(jnp.tril(gram(x)), lower=True), (6,))
+        (found,) = jax.jit(lambda data: batch(graph, [], data)(points))(list(graph.data.values()))
+    expected = np.linalg.cholesky(np.outer(points[:, 1], points[:, 1]) + MATRIX @ MATRIX.T)
+    np.testing.assert_allclose(np.asarray(found)[..., 1], expected, atol=1e-12)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.scipy.stats import norm
+from jax.scipy.stats import bernoulli, norm, poisson
 
 import montecert as mc
 
@@ -36,6 +36,11 @@ def root_trap(p):
         ),
         (lambda p: normal(X[:, None], p["a"] + p["b"] * X).sum(), {}, r"\(20, 1\) meets one shaped \(20,\)"),
         (lambda p: -jnp.sum((X - (p["a"] + p["b"] * X[:, None])) ** 2), {}, r"\(20, 1\) meets one shaped \(20,\)"),
+        (lambda p: poisson.logpmf(FROM_ONE[:, None], jnp.exp(p["a"] + p["b"] * X)).sum(), {}, "20 times"),
+        (lambda p: bernoulli.logpmf(X[:, None] > 0, jax.nn.sigmoid(p["a"] + p["b"] * X)).sum(), {}, "20 times"),
+        (lambda p: normal(X[:, None] - p["a"] - p["b"] * X).sum(axis=1).sum(), {}, "20 times"),
+        (jax.checkpoint(lambda p: normal(X, p["a"][FROM_ONE] + p["b"]).sum()), {"a": np.zeros(3)}, "index 3"),
+        (lambda p: normal(X, p["a"][jnp.flip(FROM_ONE)] + p["b"]).sum(), {"a": np.zeros(3)}, "index 3"),
         (lambda p: normal(p["a"].astype(jnp.float32)) + normal(p["b"]), {}, "rounds its parameters to float32"),
         (lambda p: normal(p["a"]), {}, "improper.* along 'b'\\."),
         (lambda p: normal(p["a"]) + p["b"], {}, "improper.* along 'b'\\."),
@@ -48,6 +53,26 @@ def root_trap(p):
 def test_a_faulty_model_is_refused_by_name(log_density, init, cause):
     with pytest.raises(mc.InputError, match=cause):
         mc.sample(log_density, init={"a": 0.0, "b": 0.0} | init, seed=1)
+
+
+SQUARE = X[:16].reshape(4, 4)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        lambda x: normal(SQUARE, x[:, None] * X[:4]).sum(),
+        lambda x: bernoulli.logpmf(SQUARE > 0, jax.nn.sigmoid(x[:, None] - X[:4])).sum(),
+        lambda x: -jnp.sum((x[:, None] - x) ** 2),
+        lambda x: jax.nn.logsumexp(normal(X[:4, None], x, 3), axis=1).sum(),
+        lambda x: normal(jnp.zeros((2, 2)).at[jnp.tril_indices(2)].set(x[:3])).sum(),
+        lambda x: normal(jnp.repeat(x, jnp.array([2, 0, 1, 0]), total_repeat_length=3)).sum(),
+        lambda x: normal(np.array([100000.5, 100001.25, 100000.75]), 100000 + x[0], 0.05).sum(),
+    ],
+)
+def test_valid_models_that_resemble_mistakes_are_sampled(term):
+    posterior = mc.sample(lambda x: term(x) + normal(x).sum(), init=np.zeros(4), seed=1)
+    assert (posterior.reliable, posterior.notes) == (True, ())
 
 
 def test_a_nan_far_out_in_the_tail_never_passes():

@@ -43,6 +43,13 @@ def test_weights_are_right_whatever_the_widths_and_the_dimension(weights, centre
     assert np.bincount(nearest.ravel()) / nearest.size == pytest.approx(weights, abs=0.035)
 
 
+@pytest.mark.parametrize(("size", "narrow", "weight"), [(3, 0.01, 0.5), (10, 0.1, 0.5), (2, 0.02, 0.2)])
+def test_a_spike_and_a_slab_with_one_centre(size, narrow, weight):
+    posterior = mc.sample(mixture([weight, 1 - weight], np.zeros((2, size)), [narrow, 1]), init=np.zeros(size), seed=1)
+    assert posterior.reliable, posterior.notes
+    assert posterior.draws["x"].var() == pytest.approx(1 - weight + weight * narrow**2, abs=0.05)
+
+
 def test_weights_do_not_rest_on_the_modes_being_normal():
     def log_density(x):
         skewed = jnp.sum(x - jnp.exp(x))

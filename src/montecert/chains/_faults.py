@@ -134,7 +134,8 @@ def obstacles(
     return Obstacles(
         share,
         f"The log density is {kind} at values of {where} right beside the posterior's mass. "
-        "If those are outside the support, return -inf there.",
+        "If those are outside the support, return -inf there."
+        + (" If that is a scale near 0, its prior may be improper." if kernel.layers else ""),
     )
 
 

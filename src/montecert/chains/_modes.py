@@ -47,7 +47,30 @@ def _among(mode: WarmUp, points: Floats) -> Mask:
 def _same(one: WarmUp, other: WarmUp) -> bool:
     """Whether two sets of chains lie in one mode."""
     here, there = (mode.positions.mean(axis=1, keepdims=True) for mode in (one, other))
+    # A spike and a slab can share their centre.
+    if max(one.misfit, other.misfit) < 0.5 and abs(one.metric.log_volume - other.metric.log_volume) > len(here):
+        return False
     return bool((_among(one, there) & _among(other, here))[0] or _valleys(one.kernel, here, there)[0] < 0.5)
+
+
+def _slab(first: WarmUp, generator: np.random.Generator) -> list[WarmUp]:
+    """A wide component around the first mode, which has no peak of its own for an ascent to find."""
+    kernel, metric, size = first.kernel, first.metric, first.kernel.dimension
+    noise, radii = generator.standard_normal((size, 3)), 2.0 ** np.arange(16)
+    noise = np.c_[noise, -noise] * np.sqrt(size) / np.tile(np.linalg.norm(noise, axis=0), 2)
+    heights = kernel.evaluate(metric, np.hstack([radius * noise for radius in radii]))[0].reshape(len(radii), -1)
+    # The log mass at each radius, which only falls in the tails of a single component.
+    masses = np.nan_to_num(heights, nan=-1e300, neginf=-1e300).min(axis=1) + size * np.log(radii)
+    rising = masses - np.minimum.accumulate(masses) > 2
+    if not (rising & (masses > masses[0] + np.log(NEGLIGIBLE))).any():
+        return []
+    metric = metric.stretched(np.full((size, 1), radii[rising][np.argmax(masses[rising])]))
+    positions = metric.position(generator.standard_normal((size, kernel.workers.chains)))
+    if not (valid := np.flatnonzero(usable(*kernel.evaluate(kernel.identity, positions)))).size:
+        return []
+    slab = WarmUp(kernel, positions[:, np.resize(valid, kernel.workers.chains)], metric, first.names, None)
+    slab.finish()
+    return [slab] if slab.metric.log_volume > first.metric.log_volume + size / 2 else []
 
 
 def _climb_from_afar(first: WarmUp, starts: Floats, generator: np.random.Generator) -> Climb:
@@ -87,14 +110,15 @@ def search(first: WarmUp, starts: Floats, generator: np.random.Generator) -> Sea
     home = homes[:, [np.nanargmax(kernel.evaluate(kernel.identity, homes)[0])]]
     waiting = np.flatnonzero(plausible | climb.converged)
     waiting = waiting[np.argsort(-heights[waiting], kind="stable")]
+    valleys = np.zeros(len(heights))
     if len(waiting):
-        valleys = np.zeros(len(heights))
         # Near the centre of a normal mode there is nothing to look for.
         doubtful = waiting[(first.misfit > 0.1) | ~_among(first, ends[:, waiting])]
         if len(doubtful):
             valleys[doubtful] = _valleys(kernel, home, ends[:, doubtful])
         inside = _among(first, ends[:, waiting])
-        waiting = waiting[np.where(inside, climb.converged[waiting] & (valleys[waiting] > 4), valleys[waiting] > 1)]
+        spikes = (climb.variances < 0.04) & (heights > level + 3) & (masses > level - 5) & (first.misfit < 0.5)
+        waiting = waiting[np.where(inside, (climb.converged & ((valleys > 4) | spikes))[waiting], valleys[waiting] > 1)]
     modes, negligible, lone, false_leads = [first], 0, 0, 0
     while len(waiting) and len(modes) <= MOST_MODES and false_leads < 2:
         lead, peak = waiting[0], ends[:, waiting[:1]]
@@ -106,7 +130,7 @@ def search(first: WarmUp, starts: Floats, generator: np.random.Generator) -> Sea
         scale = float(first.metric.widths.min() * min(1.0, np.sqrt(climb.variances[lead])))
         metric = isotropic(peak, scale, dense=kernel.dense)
         mode = WarmUp(kernel, np.repeat(peak, kernel.workers.chains, axis=1), metric, names, None)
-        straddled = len(modes) == 1 and bool(_among(first, peak)[0])
+        straddled = len(modes) == 1 and bool(_among(first, peak)[0]) and valleys[lead] > 4
         for until in (4, 6, 8):
             mode.advance(until)
             if known := not straddled and any(_same(one, mode) for one in modes):
@@ -129,6 +153,8 @@ def search(first: WarmUp, starts: Floats, generator: np.random.Generator) -> Sea
                 continue
             modes.append(mode)
             lone += finders == 1
+    if modes == [first]:
+        modes += _slab(first, generator)
     modes.sort(key=lambda one: -one.log_mass)
     heavy = [modes[0], *(one for one in modes[1:] if one.log_mass > modes[0].log_mass + np.log(NEGLIGIBLE))]
     complete = len(modes) <= MOST_MODES and (lone < 3 or len(heavy) < 4)

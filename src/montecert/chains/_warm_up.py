@@ -130,7 +130,7 @@ class WarmUp:
         )
         self.positions, self.gradients = self.metric.position(points), self.metric.gradient(gradients)
         self.log_density = values
-        if self._walled > 0.05 or not gradients.any():
+        if self._walled > 0.05 or (self.gradients.std(axis=1) <= 1e-10 * np.abs(self.gradients).max(axis=1)).any():
             # An edge holds the chains in with no gradient to show for it, so the spread must stand in for one.
             points = points - (mean := points.mean(axis=1, keepdims=True))
             gradients, points = -points / (points.var(axis=1, keepdims=True) + 1e-100), points + mean

@@ -139,7 +139,7 @@ def _uniform(value: Value, makers: Mapping[Value, Step]) -> Value | None:
 def _total(value: Value, makers: Mapping[Value, Step], known: Known, chains: int) -> Any:
     """The sum of all entries. Shifts and factors that they share, such as a log scale, are applied to it once."""
     step, count = makers.get(value), math.prod(value.shape)
-    if step and step.name in ("add", "sub", "mul", "div"):
+    if count and step and step.name in ("add", "sub", "mul", "div"):
         shared = [_uniform(one, makers) for one in step.inputs]
         if shared[1] or (shared[0] and step.name != "div"):
             at = 1 if shared[1] else 0

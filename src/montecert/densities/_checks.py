@@ -1,6 +1,7 @@
 """Mistakes that JAX lets through, found in the graph before sampling."""
 
 import math
+from collections.abc import Mapping
 
 import jax
 import numpy as np
@@ -24,31 +25,52 @@ def _check_precision(graph: Graph) -> None:
             )
 
 
+def _extent(step: Step, extents: Mapping[Value, tuple[int, ...]]) -> tuple[int, ...]:
+    """The shape of a step's result, with 1 along the axes over which it is only broadcast."""
+    shape, inputs = step.outputs[0].shape, [extents.get(value, value.shape) for value in step.inputs]
+    if step.name == "broadcast_in_dim":
+        lengths = dict(zip(step.equation.params["broadcast_dimensions"], inputs[0], strict=True))
+        return tuple(lengths.get(axis, 1) for axis in range(len(shape)))
+    if _entrywise(step):
+        return tuple(max(one[axis] for one in inputs if one) for axis in range(len(shape)))
+    return shape
+
+
+def _entrywise(step: Step) -> bool:
+    rank = len(step.outputs[0].shape)
+    ranks = {len(value.shape) for value in step.inputs}
+    return (step.name in ELEMENTWISE or step.name == "custom_jvp_call") and rank in ranks and ranks <= {0, rank}
+
+
 def _check_broadcasts(graph: Graph) -> None:
-    """Refuse an n by n table, of a column of data against a row of parameters or the reverse, that is only added up."""
-    crossed: dict[Value, Step] = {}
+    """Refuse an n by n table, of a column of observations against a row or the reverse, that is only added up."""
+    extents = {value: array.shape for value, array in graph.data.items()}
+    extents |= {one: one.literal.shape for step in graph.steps for one in step.inputs if one.literal is not None}
+    # What entrywise steps have made from data, and each such table with the step that made it and its side.
+    observed, crossed = set(graph.data), dict[Value, tuple[Step, int]]()
     for step in graph.steps:
-        shape = step.outputs[0].shape
+        result = step.outputs[0]
+        extents[result] = extent = _extent(step, extents)
         inherited = [crossed[value] for value in step.inputs if value in crossed]
-        if inherited and step.name == "reduce_sum" and math.prod(shape) == 1:
-            count = step.inputs[0].shape[0]
-            raise InputError(
-                f"An array shaped ({count}, 1) meets one shaped ({count},) at {inherited[0].source}, so each "
-                f"observation would count {count} times. Flatten the first with .ravel()."
-            )
-        if (
-            (step.name not in ELEMENTWISE and step.name != "custom_jvp_call")
-            or len(shape) != 2
-            or not 2 < shape[0] == shape[1]
-        ):
+        if inherited and step.name == "reduce_sum":
+            crossed[result] = (origin, count) = inherited[0]
+            if math.prod(result.shape) == 1:
+                raise InputError(
+                    f"An array shaped ({count}, 1) meets one shaped ({count},) at {origin.source}, so each "
+                    f"observation would count {count} times. Flatten the first with .ravel()."
+                )
+        if not _entrywise(step) and step.name != "broadcast_in_dim":
             continue
-        sides = {value.shape: value.varying for value in step.inputs}
-        if any(value.shape == shape and value.varying and value not in crossed for value in step.inputs):
+        if any(value in observed and extents[value] == extent for value in step.inputs) or not result.varying:
+            observed.add(result)
+        sides = {extents.get(value, value.shape): value for value in step.inputs if value not in crossed}
+        if len(extent) != 2 or not 2 < extent[0] == extent[1] or extent in sides or not result.varying:
             continue
+        column, row = sides.get((extent[0], 1)), sides.get((1, extent[0]))
         if inherited:
-            crossed[step.outputs[0]] = inherited[0]
-        elif {sides.get((shape[0], 1)), sides.get((1, shape[0]))} == {True, False} and step.name in ("sub", "mul"):
-            crossed[step.outputs[0]] = step
+            crossed[result] = inherited[0]
+        elif column and row and (column in observed or not row.varying):
+            crossed[result] = step, extent[0]
 
 
 def check_graph(graph: Graph) -> None:

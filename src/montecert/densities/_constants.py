@@ -18,14 +18,19 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
 }
 
 
+def _was_float32(wide: Constant, largest: float) -> bool:
+    """JAX widens some float32 arrays on sight. Their values fit float32, and fill it or are too large to be exact."""
+    narrow = wide.astype(np.float32)
+    return bool(np.array_equal(wide, narrow) and (largest >= 2**24 or (narrow.view(np.uint32) % 4).any()))
+
+
 def possible_rounding(array: Any) -> Constant | None:
     """The most that each entry may have lost to float32 or less, or None if the array shows no sign of that."""
     if "float" not in str(array.dtype):
         return None
     wide, narrow = np.asarray(array, np.float64), array.dtype.itemsize < 8
     largest = np.abs(wide[np.isfinite(wide)]).max(initial=0)
-    # JAX widens some float32 arrays on sight, so large values that all happen to fit float32 are suspect too.
-    if not narrow and not (wide.size > 1 and largest >= 2**16 and np.array_equal(wide, wide.astype(np.float32))):
+    if not narrow and not (wide.size > 1 and largest >= 2**16 and _was_float32(wide, largest)):
         return None
     precision = 2.0**-23 if array.dtype.itemsize >= 4 else 2.0**-7
     # Whole numbers that the format can tell apart were most likely exact.

@@ -19,7 +19,7 @@ from montecert.densities._constants import fold
 if TYPE_CHECKING:
     from jax.extend.core import JaxprEqn
 
-_CALLS = ("jit", "pjit", "closed_call")
+_CALLS = ("jit", "pjit", "closed_call", "checkpoint", "remat2")
 _COSTLY = {"exp", "expm1", "log", "log1p", "logistic", "pow", "tanh", "erf", "erfc", "sin", "cos", "custom_jvp_call"}
 _FREE = {"broadcast_in_dim", "reshape", "squeeze", "slice", "convert_element_type"}
 
@@ -144,7 +144,8 @@ class _Flattener:
         if id(array) not in self._seen:
             if type(array).__name__ == "TypedNdArray":
                 _conversions.get([]).append(weakref.ref(array))
-            copy = np.array(array)
+            # A random key has no NumPy form.
+            copy = np.array(array) if isinstance(array.dtype, np.dtype) else array
             self._seen[id(array)] = value = Value(copy.shape, copy.dtype)
             self.data[value] = copy
             self.suspect |= copy.dtype == np.float32 and not isinstance(array, jax.Array)
@@ -177,8 +178,8 @@ class _Flattener:
         return result
 
     def flatten(self, closed: Any, inputs: Sequence[Value], steps: list[Step]) -> list[Value]:
-        jaxpr = closed.jaxpr
-        known = dict(zip(jaxpr.constvars, map(self._datum, closed.consts), strict=True))
+        jaxpr = getattr(closed, "jaxpr", closed)
+        known = dict(zip(jaxpr.constvars, map(self._datum, getattr(closed, "consts", [])), strict=True))
         known.update(zip(jaxpr.invars, inputs, strict=True))
 
         def read(atom: Any) -> Value:

@@ -1,11 +1,14 @@
 """Refuse an index that lies outside its array, which JAX would clamp or drop without a word."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import jax
 import numpy as np
 from jax.lax import GatherScatterMode
 
+from montecert.densities._batching import batch
 from montecert.densities._density import Density
 from montecert.densities._graph import Graph, Step, Value, every_step
 from montecert.errors import InputError
@@ -51,35 +54,45 @@ def _subject(graph: Graph, value: Value, names: Sequence[str]) -> str:
     return f"an array made from {', '.join(map(repr, list(variables)[:4]))}" if variables else "an array of data"
 
 
-def _check_constants(graph: Graph, names: Sequence[str]) -> None:
-    for step in every_step(graph.steps):
-        indices = [graph.data.get(value, value.literal) for value in _indices(step)]
-        if not indices or any(array is None for array in indices):
+def _check_graph(graph: Graph, density: Density) -> None:
+    steps = [step for step in every_step(graph.steps) if _indices(step)]
+    known = {value: graph.data.get(value, value.literal) for step in steps for value in _indices(step)}
+    made = {value for step in graph.steps for value in step.outputs}
+    if computed := [value for value, array in known.items() if array is None and value in made]:
+        settings, partial = [np.zeros(value.shape) for value in graph.inputs[1:]], replace(graph, outputs=computed)
+        results = jax.jit(lambda data: batch(partial, settings, data)(density.start[:, None]))(
+            list(graph.data.values())
+        )
+        known |= {value: np.asarray(result)[..., 0] for value, result in zip(computed, results, strict=True)}
+    for step in steps:
+        if any(known[value] is None for value in _indices(step)):
             continue
         axes = _axes(step)
-        parts = np.stack(
-            list(map(np.broadcast_to, indices, [value.shape for value in _indices(step)])), axis=-1
-        ).reshape(-1, max(len(axes), 1))
-        for part, (length, span) in zip(parts.T, axes, strict=False):
+        parts = np.stack([np.broadcast_to(known[value], value.shape) for value in _indices(step)], axis=-1)
+        for part, (length, span) in zip(parts.reshape(-1, max(len(axes), 1)).T, axes, strict=False):
             if len(outside := part[(part < 0) | (part > length - span)]):
-                index = outside[0] - length * (outside[0] < 0)
+                subject = _subject(graph, step.inputs[0], density.coordinates)
                 raise InputError(
-                    f"The index {index} is out of range for {_subject(graph, step.inputs[0], names)}, whose length is "
-                    f"{length}, at {step.source}. {_ADVICE}"
+                    f"The index {outside[0] - length * (outside[0] < 0)} is out of range for {subject}, whose length "
+                    f"is {length}, at {step.source}. {_ADVICE}"
                 )
 
 
 def check_indices(density: Density, graphs: Sequence[Graph]) -> None:
-    """Check every fixed index in these graphs of the density, and at the start those that are not fixed."""
+    """Check the indices in these graphs of the density, the first of which is its log density, at the start."""
     for graph in graphs:
-        _check_constants(graph, density.coordinates)
+        _check_graph(graph, density)
+    outer = set(graphs[0].steps)
     if any(
         step.name in ("while", "cond")
-        or any(value.literal is None and value not in graphs[0].data for value in _indices(step))
+        or (step not in outer and any(one.literal is None and one not in graphs[0].data for one in _indices(step)))
         for step in every_step(graphs[0].steps)
     ):
         from jax.experimental import checkify
 
-        checked = checkify.checkify(density.log_density, errors=checkify.index_checks)
-        if message := jax.jit(lambda position: checked(position)[0])(density.start).get():
+        checked, message = checkify.checkify(density.log_density, errors=checkify.index_checks), None
+        # checkify cannot follow every valid loop.
+        with suppress(ValueError, NotImplementedError):
+            message = jax.jit(lambda position: checked(position)[0])(density.start).get()
+        if message:
             raise InputError(f"An index is out of range: {message.strip()} {_ADVICE}")

@@ -7,7 +7,7 @@ LARGEST = 16
 
 
 def cholesky(matrices: Array) -> Array:
-    """The lower factors of matrices shaped (n, n, chains). One that is not positive definite gives NaN."""
+    """The lower factors of matrices shaped (n, n, chains), from their lower triangles. NaN if not positive definite."""
     size = len(matrices)
 
     def eliminate(rest: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -16,7 +16,9 @@ def cholesky(matrices: Array) -> Array:
         column = column * below * lax.rsqrt(lax.dynamic_index_in_dim(column, at, allow_negative_indices=False))
         return rest - column[:, None] * column, column
 
-    return lax.scan(eliminate, matrices, (np.arange(size), np.triu(np.ones((size, size)))[..., None]))[1].swapaxes(0, 1)
+    return lax.scan(eliminate, matrices.swapaxes(0, 1), (np.arange(size), np.triu(np.ones((size, size)))[..., None]))[
+        1
+    ].swapaxes(0, 1)
 
 
 def product(left: Array, right: Array, left_axis: int, right_axis: int) -> Array:
