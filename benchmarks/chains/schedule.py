@@ -29,7 +29,9 @@ SHORT = "too short"
 _ACCEPTANCES = {"eight_schools": 0.9, "eight_schools_centred": 0.95, "gp_poisson": 0.95, "ovarian": 0.95}
 _LIMIT = 40.0
 # These take longer to warm up, and may still sample fastest.
-_LONGER_LIMITS = {("radon", "nutpie-low-rank"): 150.0, **{("ovarian", sampler): 60.0 for sampler in SAMPLERS}}
+_LONGER_LIMITS = {("radon", "nutpie-low-rank"): 150.0, **{("ovarian", sampler): 90.0 for sampler in SAMPLERS}}
+# Our limit covers sampling too, where a peer's covers only its start-up.
+_LONGER_LIMITS["ovarian", OURS] = 200.0
 _MOST_VALUES = 10**8
 # Asking for a few more draws than seem needed spares most repeats.
 _MARGIN = 1.1
@@ -136,7 +138,10 @@ class Schedule:
                 if "failure" in row or row["ess"] >= target:
                     break
                 yield row | {"purpose": SHORT}
-                row = measure(_lengthen(job, row, _MARGIN * target / max(row["ess"], 1)))
+                factor = _MARGIN * target / max(row["ess"], 1)
+                if factor * row["sampling_seconds"] > job.limit:
+                    break
+                row = measure(_lengthen(job, row, factor))
                 longest = longest if "failure" in row else row
             yield row | {"purpose": target}
         if longest.get("sampling_seconds", math.inf) < TIMED_SECONDS / 2:
