@@ -123,3 +123,23 @@ def test_harmless_float32_data_only_gets_a_note():
     posterior = mc.sample(lambda x: normal(values, x).sum(), init=0.0, seed=1)
     assert posterior.reliable
     assert "float32, by too little" in posterior.notes[0]
+
+
+def test_a_numpyro_model_that_the_user_has_run_in_float32():
+    import numpyro
+
+    values, codes = LARGE.copy(), np.array([0, 0, 0, 0])
+
+    def model():
+        x = numpyro.sample("x", numpyro.distributions.Normal(0, 10).expand([1]))
+        numpyro.factor("y", -jnp.sum((values - (1e8 + x[codes])) ** 2) / 2)
+
+    def own(x):
+        return numpyro.infer.util.log_density(model, (), {}, {"x": x})[0]
+
+    compiled = jax.jit(own)
+    assert compiled(jnp.zeros(1)).dtype == np.float32
+    posterior = mc.sample(mc.from_numpyro(model), seed=1)
+    assert (posterior.reliable, posterior.notes) == (True, ())
+    assert posterior.draws["x"].mean() == pytest.approx(1.995, abs=0.035)
+    assert jax.jit(jax.grad(own))(jnp.zeros(1)).dtype == np.float32

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.scipy.special import gammaln
 from jax.scipy.stats import norm
 
 import montecert as mc
@@ -65,17 +66,32 @@ def test_a_negligible_mode_at_the_start_traps_no_chain():
     assert posterior.reliable
     assert posterior.draws["x"].min() > 14
     assert not posterior.modes
-    assert "1 minor mode" in posterior.notes[0]
+    assert "minor peaks" in posterior.notes[0]
 
 
-def test_every_labelling_of_a_mixture_is_found():
-    values = np.random.default_rng(4).normal([-3, 0, 4], size=(60, 3)).reshape(-1, 1)
-    posterior = mc.sample(
-        lambda x: jax.nn.logsumexp(norm.logpdf(values, x), axis=1).sum() + norm.logpdf(x, 0, 10).sum(),
-        init=np.zeros(3),
-        seed=4,
-    )
+@pytest.mark.parametrize("seed", range(4))
+def test_every_labelling_of_a_mixture_is_found(seed):
+    values = np.random.default_rng(4).normal([-3, 0, 4], [1, 0.5, 0.7], size=(60, 3)).reshape(-1, 1)
+
+    def log_density(p):
+        components = norm.logpdf(values, p["mean"], jnp.exp(p["log_sd"]))
+        prior = norm.logpdf(p["mean"], 0, 10).sum() + norm.logpdf(p["log_sd"]).sum()
+        return jax.nn.logsumexp(components, axis=1).sum() + prior
+
+    posterior = mc.sample(log_density, init={"mean": np.zeros(3), "log_sd": np.zeros(3)}, seed=seed)
+    assert posterior.reliable, posterior.notes
     assert [mode.weight for mode in posterior.modes] == pytest.approx([1 / 6] * 6, abs=0.03)
+
+
+def test_a_peak_of_rounding_error_is_no_mode():
+    def log_density(x):
+        # The two log-gammas cancel exactly only while they are small.
+        size = jnp.exp(x[0])
+        return norm.logpdf(x).sum() + gammaln(size + 1) - gammaln(size) - x[0]
+
+    posterior = mc.sample(log_density, init=np.zeros(2), seed=1)
+    assert posterior.reliable
+    assert posterior.draws["x"].std() == pytest.approx(1, abs=0.04)
 
 
 def test_more_modes_than_can_be_found_are_not_reliable():

@@ -1,5 +1,6 @@
 """Search far and wide for other modes, and warm up in each that may matter."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,7 +14,7 @@ from montecert.chains._warm_up import WarmUp
 from montecert.rounding import Floats, Mask
 
 MOST_MODES = 24
-_CALLS = 60
+_CALLS, _BLENDS, _MOST_ROUNDS = 60, 192, 5
 # A mode with less than this share of the mass is left out.
 NEGLIGIBLE = 1e-5
 _BETWEEN = np.array([0.03, 0.15, 0.3, 0.5, 0.7, 0.85, 0.97])
@@ -21,10 +22,10 @@ _BETWEEN = np.array([0.03, 0.15, 0.3, 0.5, 0.7, 0.85, 0.97])
 
 @dataclass(frozen=True)
 class Search:
-    """The modes that carry mass, heaviest first, and the number of others."""
+    """The modes that carry mass, heaviest first, and whether there were others."""
 
     modes: list[WarmUp]
-    negligible: int
+    minor: bool
     # False if modes are so many that some are likely to be unseen.
     complete: bool
 
@@ -73,89 +74,138 @@ def _slab(first: WarmUp, generator: np.random.Generator) -> list[WarmUp]:
     return [slab] if slab.metric.log_volume > first.metric.log_volume + size / 2 else []
 
 
-def _climb_from_afar(first: WarmUp, starts: Floats, generator: np.random.Generator) -> Climb:
-    """Ascents in the first mode's whitened coordinates, from the first starts and from 3 to 1,000 units away."""
-    kernel, metric = first.kernel, first.metric
-    size, count = starts.shape
+def _far_starts(first: WarmUp, count: int, generator: np.random.Generator) -> Floats:
+    """Positions from 2 to 1,000 units away from the first mode."""
+    metric, size = first.metric, first.kernel.dimension
     noise = generator.standard_normal((size, count // 2))
     # Units are the model's own for one half of the starts, and the mode's widths for the other.
     far = np.where(np.arange(count // 2) % 2, metric.position(noise) - metric.centre, noise)
     far *= np.geomspace(3, 1000, count // 2)
     # Random directions seldom move all coordinates one way, as a shift of the whole model does.
     far = np.c_[far, np.outer(np.ones(size), np.geomspace(2, 100, 8))]
-    offsets = metric.whiten(np.c_[starts, metric.centre + far, metric.centre - far])
-    oracle = partial(kernel.evaluate, metric)
-    points, values, gradients = drawn_in(oracle, np.zeros((size, 1)), offsets, 1e14 + abs(first.log_density.min()))
+    return np.asarray(metric.centre + np.c_[far, -far])
+
+
+def _blended_starts(modes: Sequence[WarmUp], generator: np.random.Generator) -> Floats:
+    """Positions that take each coordinate from one mode or another, as the other labellings of a mixture do."""
+    centres = np.hstack([mode.metric.centre for mode in modes])
+    shape = len(centres), _BLENDS
+    blends = np.take_along_axis(centres, generator.integers(len(modes), size=shape), axis=1)
+    spreads = centres.std(axis=1, keepdims=True) * generator.choice([0.1, 1, 2], _BLENDS)
+    return np.asarray(blends + spreads * generator.standard_normal(shape))
+
+
+def _climb(first: WarmUp, starts: Floats) -> Climb:
+    """Ascents in the first mode's whitened coordinates."""
+    oracle, depth = partial(first.kernel.evaluate, first.metric), 1e14 + abs(first.log_density.min())
+    points, values, gradients = drawn_in(oracle, np.zeros((len(starts), 1)), first.metric.whiten(starts), depth)
     valid = usable(values, gradients)
     points = points[:, valid]
     climb = Climb(oracle, points, values[valid], gradients[:, valid], 1 + np.abs(points).max(axis=0, initial=0) / 30)
     for _ in range(_CALLS):
         if not climb.step():
             break
+    # Far out, a density can be mere rounding error, whose peaks vanish at the slightest move.
+    nudge = 1e-10 * (1 + np.abs(climb.points))
+    change = oracle(climb.points + nudge)[0] - climb.values - (climb.gradients * nudge).sum(axis=0)
+    climb.values = np.where(np.abs(change) < 1e-3, climb.values, -np.inf)
     return climb
 
 
-def search(first: WarmUp, starts: Floats, generator: np.random.Generator) -> Search:
-    """Every mode that the ascents lead to. `first` has finished its warm-up."""
-    kernel, names = first.kernel, first.names
-    size = kernel.dimension
-    climb = _climb_from_afar(first, starts, generator)
-    ends, heights = first.metric.position(climb.points), climb.values
-    # A normal mode's mass, in the first one's units. The curvature is rough, so the margin grows with the dimension.
-    masses = heights + size / 2 * np.log(np.clip(climb.variances, 1e-30, 1e30)) * climb.converged
-    level = first.log_density.mean() + size / 2
-    plausible = np.maximum(masses + np.where(climb.converged, size / 2, 0), heights) > level + np.log(NEGLIGIBLE) - 3
-    # A typical draw lies far below the peak in many dimensions, and would hide a valley.
-    homes = np.c_[first.metric.centre, first.positions[:, [np.argmax(first.log_density)]]]
-    home = homes[:, [np.nanargmax(kernel.evaluate(kernel.identity, homes)[0])]]
-    waiting = np.flatnonzero(plausible | climb.converged)
-    waiting = waiting[np.argsort(-heights[waiting], kind="stable")]
-    valleys = np.zeros(len(heights))
-    if len(waiting):
-        # Near the centre of a normal mode there is nothing to look for.
-        doubtful = waiting[(first.misfit > 0.1) | ~_among(first, ends[:, waiting])]
-        if len(doubtful):
-            valleys[doubtful] = _valleys(kernel, home, ends[:, doubtful])
-        inside = _among(first, ends[:, waiting])
-        spikes = (climb.variances < 0.04) & (heights > level + 3) & (masses > level - 5) & (first.misfit < 0.5)
-        waiting = waiting[np.where(inside, (climb.converged & ((valleys > 4) | spikes))[waiting], valleys[waiting] > 1)]
-    modes, negligible, lone, false_leads = [first], 0, 0, 0
-    while len(waiting) and len(modes) <= MOST_MODES and false_leads < 2:
-        lead, peak = waiting[0], ends[:, waiting[:1]]
-        apart = _valleys(kernel, peak, ends[:, waiting]) > 1
-        waiting, finders = waiting[apart], int((~apart).sum())
-        if not plausible[lead]:
-            negligible += bool(np.abs(climb.gradients[:, lead]).max() < 0.1 and heights[lead] > level - 300)
-            continue
-        scale = float(first.metric.widths.min() * min(1.0, np.sqrt(climb.variances[lead])))
-        metric = isotropic(peak, scale, dense=kernel.dense)
-        mode = WarmUp(kernel, np.repeat(peak, kernel.workers.chains, axis=1), metric, names, None)
-        straddled = len(modes) == 1 and bool(_among(first, peak)[0]) and valleys[lead] > 4
+class _Explorer:
+    """The modes found so far."""
+
+    def __init__(self, first: WarmUp) -> None:
+        self.first, self.modes, self.minor, self._kernel = first, [first], False, first.kernel
+
+    def _peak(self, mode: WarmUp) -> Floats:
+        # A typical draw lies far below the peak in many dimensions, and would hide a valley.
+        places = np.c_[mode.metric.centre, mode.positions[:, [np.argmax(mode.log_density)]]]
+        return np.asarray(places[:, [np.nanargmax(self._kernel.evaluate(self._kernel.identity, places)[0])]])
+
+    def _settle(self, peak: Floats, scale: float) -> WarmUp:
+        metric = isotropic(peak, scale, dense=self._kernel.dense)
+        return WarmUp(
+            self._kernel, np.repeat(peak, self._kernel.workers.chains, axis=1), metric, self.first.names, None
+        )
+
+    def _is_known(self, mode: WarmUp) -> bool:
+        return any(_same(one, mode) for one in self.modes)
+
+    def _follow(self, peak: Floats, scale: float) -> bool:
+        """Warm up at a peak, and keep the mode if it has mass. False if it turns out to be a known one."""
+        mode = self._settle(peak, scale)
         for until in (4, 6, 8):
             mode.advance(until)
-            if known := not straddled and any(_same(one, mode) for one in modes):
-                break
-        if known:
-            false_leads += 1
-        elif not mode.rising and mode.log_mass < max(one.log_mass for one in modes) + np.log(NEGLIGIBLE) - 3:
-            negligible += 1
-        else:
-            mode.finish()
-            if straddled:
-                # The first chains lay in several modes, so their metric suits none.
-                modes = [WarmUp(kernel, np.repeat(home, kernel.workers.chains, axis=1), metric, names, None)]
-                modes[0].finish()
-                if _same(modes[0], mode):
-                    modes, false_leads = [first], false_leads + 1
-                    continue
-            elif any(_same(one, mode) for one in modes):
-                false_leads += 1
-                continue
-            modes.append(mode)
-            lone += finders == 1
-    if modes == [first]:
-        modes += _slab(first, generator)
-    modes.sort(key=lambda one: -one.log_mass)
-    heavy = [modes[0], *(one for one in modes[1:] if one.log_mass > modes[0].log_mass + np.log(NEGLIGIBLE))]
-    complete = len(modes) <= MOST_MODES and (lone < 3 or len(heavy) < 4)
-    return Search(heavy, negligible + len(modes) - len(heavy), complete)
+            if self._is_known(mode):
+                return False
+        if not mode.rising and mode.log_mass < max(one.log_mass for one in self.modes) + np.log(NEGLIGIBLE) - 3:
+            self.minor = True
+            return True
+        mode.finish()
+        if new := not self._is_known(mode):
+            self.modes.append(mode)
+        return new
+
+    def _split_first(self, peak: Floats, scale: float) -> bool:
+        """The first chains may lie in several modes, so that their metric suits none. Try one at each of two peaks."""
+        parts = [self._settle(place, scale) for place in (self._peak(self.first), peak)]
+        for part in parts:
+            part.finish()
+        if apart := not _same(*parts):
+            self.modes = parts
+        return apart
+
+    def explore(self, starts: Floats) -> None:
+        """Climb from the starts, and follow up each end that lies apart from every known mode."""
+        first, size, climb = self.first, self._kernel.dimension, _climb(self.first, starts)
+        ends, heights, converged = first.metric.position(climb.points), climb.values, climb.converged
+        # A normal mode's mass, in the first one's units. The curvature is rough, so the margin grows with the size.
+        masses = heights + size / 2 * np.log(np.clip(climb.variances, 1e-30, 1e30)) * converged
+        level = first.log_density.mean() + size / 2
+        plausible = np.maximum(masses + size / 2 * converged, heights) > level + np.log(NEGLIGIBLE) - 3
+        spikes = (climb.variances < 0.04) & (heights > level + 3) & (masses > level - 5) & (first.misfit < 0.5)
+        waiting = np.flatnonzero(plausible | (converged & (heights > level - 300)))
+        waiting, enclosed = waiting[np.argsort(-heights[waiting], kind="stable")], np.zeros(len(heights), bool)
+        if self.modes != [first]:
+            waiting = waiting[~np.any([_among(mode, ends[:, waiting]) for mode in self.modes], axis=0)]
+        for mode in self.modes:
+            inside, valleys = _among(mode, ends[:, waiting]), np.zeros(len(waiting))
+            # Near the centre of a normal mode there is nothing to look for.
+            if (doubtful := ~inside | (mode.misfit > 0.1)).any():
+                valleys[doubtful] = _valleys(self._kernel, self._peak(mode), ends[:, waiting[doubtful]])
+            enclosed[waiting] = inside & (valleys > 4)
+            waiting = waiting[np.where(inside, (converged & (enclosed | spikes))[waiting], valleys > 1)]
+        false_leads = 0
+        while len(waiting) and len(self.modes) <= MOST_MODES and false_leads <= len(self.modes):
+            lead, peak = waiting[0], ends[:, waiting[:1]]
+            waiting = waiting[_valleys(self._kernel, peak, ends[:, waiting]) > 1]
+            scale = float(first.metric.widths.min() * min(1.0, np.sqrt(climb.variances[lead])))
+            if not plausible[lead]:
+                self.minor |= bool(np.abs(climb.gradients[:, lead]).max() < 0.05)
+            elif enclosed[lead] and first in self.modes and len(self.modes) == 1:
+                false_leads += not self._split_first(peak, scale)
+            else:
+                false_leads += not self._follow(peak, scale)
+
+    @property
+    def heavy(self) -> list[WarmUp]:
+        """The modes that carry mass, heaviest first."""
+        best, *others = sorted(self.modes, key=lambda one: -one.log_mass)
+        return [best, *(one for one in others if one.log_mass > best.log_mass + np.log(NEGLIGIBLE))]
+
+
+def search(first: WarmUp, starts: Floats, generator: np.random.Generator) -> Search:
+    """Every mode that ascents lead to, from the first `starts` and from afar. `first` has finished its warm-up."""
+    explorer, complete = _Explorer(first), True
+    explorer.explore(np.c_[starts, _far_starts(first, starts.shape[1], generator)])
+    if explorer.modes == [first]:
+        explorer.modes += _slab(first, generator)
+    # Where there are several modes there are often more, so the search goes on until a round adds none.
+    for _ in range(_MOST_ROUNDS if len(explorer.heavy) > 1 else 0):
+        known = explorer.heavy
+        explorer.explore(np.c_[_blended_starts(known, generator), _far_starts(first, 32, generator)])
+        complete = explorer.heavy == known and len(explorer.modes) <= MOST_MODES
+        if complete or len(explorer.modes) > MOST_MODES:
+            break
+    return Search(explorer.heavy, explorer.minor or len(explorer.heavy) < len(explorer.modes), complete)

@@ -74,8 +74,8 @@ def _move_failures(drawer: Drawer, names: Sequence[str]) -> Iterator[str]:
 def _search_notes(search: Search) -> Iterator[str]:
     if len(search.modes) > 1:
         yield f"The search found {len(search.modes)} separated modes, and the chains jump between them to weigh them."
-    if count := search.negligible:
-        yield f"The search also found {count} minor {'mode' if count == 1 else 'modes'} of negligible mass."
+    if search.minor:
+        yield "The search also found minor peaks of negligible mass, which are left out."
 
 
 def run_chains(density: Density, options: Options, pool: Executor, seed: np.random.SeedSequence) -> Chains:

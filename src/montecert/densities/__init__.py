@@ -4,8 +4,9 @@ from montecert.densities._batching import batch
 from montecert.densities._checks import check_graph
 from montecert.densities._constants import possible_rounding
 from montecert.densities._density import Density, Layer, Model, Observed
+from montecert.densities._float64 import float64, retrying
 from montecert.densities._function import from_function
-from montecert.densities._graph import Graph, float64, trace
+from montecert.densities._graph import Graph, trace
 from montecert.densities._indices import check_indices
 
 __all__ = [
@@ -20,5 +21,6 @@ __all__ = [
     "float64",
     "from_function",
     "possible_rounding",
+    "retrying",
     "trace",
 ]

@@ -1,19 +1,15 @@
 """A traced function as a flat list of steps, with its data taken out as arguments."""
 
-import gc
 import math
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 from numpy.typing import NDArray
 
 from montecert.densities._constants import fold
+from montecert.densities._float64 import jaxpr_of, note_conversion
 
 # Importing jax.extend takes a twentieth of a small run.
 if TYPE_CHECKING:
@@ -22,9 +18,6 @@ if TYPE_CHECKING:
 _CALLS = ("jit", "pjit", "closed_call", "checkpoint", "remat2")
 _COSTLY = {"exp", "expm1", "log", "log1p", "logistic", "pow", "tanh", "erf", "erfc", "sin", "cos", "custom_jvp_call"}
 _FREE = {"broadcast_in_dim", "reshape", "squeeze", "slice", "convert_element_type"}
-
-# JAX's own copies of the NumPy arrays that traced functions have captured.
-_conversions: ContextVar[list[weakref.ref[Any]]] = ContextVar("conversions")
 
 
 @dataclass(eq=False)
@@ -137,18 +130,14 @@ class _Flattener:
     def __init__(self) -> None:
         self.data: dict[Value, NDArray[Any]] = {}
         self._seen: dict[int, Value] = {}
-        # Whether some NumPy array arrived as float32.
-        self.suspect = False
 
     def _datum(self, array: Any) -> Value:
         if id(array) not in self._seen:
-            if type(array).__name__ == "TypedNdArray":
-                _conversions.get([]).append(weakref.ref(array))
+            note_conversion(array)
             # A random key has no NumPy form.
             copy = np.array(array) if isinstance(array.dtype, np.dtype) else array
             self._seen[id(array)] = value = Value(copy.shape, copy.dtype)
             self.data[value] = copy
-            self.suspect |= copy.dtype == np.float32 and not isinstance(array, jax.Array)
         return self._seen[id(array)]
 
     def _literal(self, literal: Any) -> Value:
@@ -209,51 +198,11 @@ class _Flattener:
         return list(map(read, jaxpr.outvars))
 
 
-def _forget_conversions() -> None:
-    jax.clear_caches()
-    gc.collect()
-
-
-@contextmanager
-def float64() -> Iterator[None]:
-    """Compute in float64 in this thread, and leave the user's float32 code working afterwards.
-
-    While anything holds JAX's copy of a NumPy array, JAX reuses that copy, whatever precision is asked for later.
-    """
-    conversions: list[weakref.ref[Any]] = []
-    token = _conversions.set(conversions)
-    try:
-        with jax.enable_x64(True):
-            yield
-    finally:
-        _conversions.reset(token)
-        if not jax.config.jax_enable_x64 and any(one() is not None for one in conversions):
-            _forget_conversions()
-
-
-def _trace(function: Callable[..., Any], shapes: Sequence[tuple[int, ...]]) -> tuple[Graph, bool]:
-    inputs = [Value(shape, np.dtype(np.float64), varying=at == 0) for at, shape in enumerate(shapes)]
-    # A fresh function each time, since JAX would reuse a trace whose data has since changed.
-    closed = jax.make_jaxpr(lambda *arguments: function(*arguments))(
-        *(jax.ShapeDtypeStruct(shape, np.float64) for shape in shapes)
-    )
-    flattener, steps = _Flattener(), list[Step]()
-    outputs = flattener.flatten(closed, inputs, steps)
-    steps = _needed(steps, outputs)
-    used = {*outputs, *(value for step in steps for value in step.reads)}
-    data = {value: array for value, array in flattener.data.items() if value in used}
-    return Graph(inputs, data, steps, outputs), flattener.suspect
-
-
 def trace(function: Callable[..., Any], *shapes: tuple[int, ...]) -> Graph:
     """Trace a function of float64 arrays of these shapes, inside `float64()`."""
-    try:
-        graph, suspect = _trace(function, shapes)
-        if not suspect:
-            return graph
-        del graph
-    except TypeError:
-        pass
-    # That may have been a float32 copy of float64 data, left from the user's own calls.
-    _forget_conversions()
-    return _trace(function, shapes)[0]
+    inputs = [Value(shape, np.dtype(np.float64), varying=at == 0) for at, shape in enumerate(shapes)]
+    flattener, steps = _Flattener(), list[Step]()
+    outputs = flattener.flatten(jaxpr_of(function, shapes), inputs, steps)
+    steps = _needed(steps, outputs)
+    used = {*outputs, *(value for step in steps for value in step.reads)}
+    return Graph(inputs, {value: array for value, array in flattener.data.items() if value in used}, steps, outputs)

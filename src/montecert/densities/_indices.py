@@ -84,15 +84,15 @@ def check_indices(density: Density, graphs: Sequence[Graph]) -> None:
         _check_graph(graph, density)
     outer = set(graphs[0].steps)
     if any(
-        step.name in ("while", "cond")
+        (step.name in ("while", "cond") and step.outputs[0].varying)
         or (step not in outer and any(one.literal is None and one not in graphs[0].data for one in _indices(step)))
         for step in every_step(graphs[0].steps)
     ):
         from jax.experimental import checkify
 
-        checked, message = checkify.checkify(density.log_density, errors=checkify.index_checks), None
-        # checkify cannot follow every valid loop.
+        checked, fault = checkify.checkify(density.log_density, errors=checkify.index_checks), None
+        # checkify cannot follow every valid loop, and does not know which scatters are meant to drop entries.
         with suppress(ValueError, NotImplementedError):
-            message = jax.jit(lambda position: checked(position)[0])(density.start).get()
-        if message:
-            raise InputError(f"An index is out of range: {message.strip()} {_ADVICE}")
+            fault = jax.jit(lambda position: checked(position)[0])(density.start).get_exception()
+        if fault and not fault.prim.startswith("scatter"):
+            raise InputError(f"An index is out of range: {str(fault).strip()} {_ADVICE}")

@@ -13,6 +13,7 @@ from jax.core import Tracer, eval_jaxpr
 from jax.interpreters.partial_eval import dce_jaxpr_consts
 from numpy.typing import NDArray
 
+from montecert.densities._float64 import jaxpr_of
 from montecert.rounding import Floats
 
 Shape = tuple[int, ...]
@@ -44,12 +45,13 @@ class Program(Generic[Description]):
             return Output(array.shape, len(kept) - 1)
 
         def run(*arrays: Array) -> list[Tracer]:
+            kept.clear()
             self.description = describe(arrays, keep)
             return kept
 
         self.shapes = tuple(shapes)
         self.sizes = tuple(math.prod(shape) for shape in shapes)
-        self._traced = jax.make_jaxpr(run)(*(jax.ShapeDtypeStruct(shape, np.float64) for shape in shapes))
+        self._traced = jaxpr_of(run, shapes)
 
     def reads(self, *outputs: Output) -> set[int]:
         """The numbers of the latent sites that the outputs depend on."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from montecert.chains.engine import Batched, Chains, Options, run_chains
-from montecert.densities import Density, Observed, float64, trace
+from montecert.densities import Density, Observed, float64, retrying, trace
 from montecert.errors import InputError
 from montecert.results import ChainRun, Draws, Mode, Pointwise, Posterior
 from montecert.rounding import Floats
@@ -48,7 +48,7 @@ def by_chains(
         np.errstate(all="ignore"),
         nullcontext(request.executor) if request.executor else ThreadPoolExecutor(max(2, cores())) as pool,
     ):
-        density = build()
+        density = retrying(build)
         if request.pointwise and not (density.observed and density.observed.variables):
             raise InputError("log_likelihood needs a model with observations: a formula, or a NumPyro or PyMC model.")
         chains = run_chains(density, options, pool, np.random.SeedSequence(request.seed))

@@ -1,0 +1,66 @@
+"""Trace in float64 without disturbing the user's float32 code, or being disturbed by it."""
+
+import gc
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+Result = TypeVar("Result")
+# JAX's own copies of the NumPy arrays that traced functions have captured.
+_conversions: ContextVar[list[weakref.ref[Any]]] = ContextVar("conversions")
+
+
+def note_conversion(array: Any) -> None:
+    """Remember a captured array, if it is JAX's copy of a NumPy one."""
+    if type(array).__name__ == "TypedNdArray":
+        _conversions.get([]).append(weakref.ref(array))
+
+
+def _forget_conversions() -> None:
+    jax.clear_caches()
+    gc.collect()
+
+
+@contextmanager
+def float64() -> Iterator[None]:
+    """Compute in float64 in this thread, and leave the user's float32 code working afterwards.
+
+    While anything holds JAX's copy of a NumPy array, JAX reuses that copy, whatever precision is asked for later.
+    """
+    conversions: list[weakref.ref[Any]] = []
+    token = _conversions.set(conversions)
+    try:
+        with jax.enable_x64(True):
+            yield
+    finally:
+        _conversions.reset(token)
+        if not jax.config.jax_enable_x64 and any(one() is not None for one in conversions):
+            _forget_conversions()
+
+
+def retrying(build: Callable[[], Result], stale: Callable[[Result], bool] = lambda result: False) -> Result:
+    """Trace something, and once more if JAX may have used 32-bit copies of the data from the user's own calls."""
+    try:
+        if not stale(result := build()):
+            return result
+        del result
+    except Exception as error:
+        if not isinstance(error.__cause__ or error, TypeError):
+            raise
+    _forget_conversions()
+    return build()
+
+
+def jaxpr_of(function: Callable[..., Any], shapes: Sequence[tuple[int, ...]]) -> Any:
+    """The closed jaxpr of a function of float64 arrays."""
+    arguments = [jax.ShapeDtypeStruct(shape, np.float64) for shape in shapes]
+    # A fresh function each time, since JAX would reuse a trace whose data has since changed.
+    return retrying(
+        lambda: jax.make_jaxpr(lambda *arrays: function(*arrays))(*arguments),
+        lambda closed: any(one.dtype == np.float32 and not isinstance(one, jax.Array) for one in closed.consts),
+    )
