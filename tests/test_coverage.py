@@ -10,7 +10,7 @@ from scipy import stats
 
 import montecert as mc
 from montecert.exact import _envelope, plan
-from montecert.runs import _fit
+from montecert.runs import formula
 
 RUNS, CONFIDENCE = 300, 0.8
 COUNTS, VALUES = [0, 2, 1, 0], [0.3, 1.9, -0.4, 2.2, 1.0]
@@ -64,7 +64,7 @@ def freeze_plan(monkeypatch, nats):
             plans.append(replace(found, envelope=Shrunken(found.envelope, nats)) if nats else found)
         return plans[0]
 
-    monkeypatch.setattr(_fit, "plan", planned)
+    monkeypatch.setattr(formula, "plan", planned)
 
 
 def overclaimed(method, runs):

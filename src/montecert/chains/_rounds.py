@@ -18,7 +18,7 @@ MOST_DIVERGENT = 1 / 4000
 _KEPT_VALUES = 30_000_000
 _MOST_RETRIES, _MOST_GROWTH = 4, 256
 # The budget grows in proportion, for a model whose requested draws take more predicted seconds than this.
-_COSTLY = 4.0
+_COSTLY = 2.0
 
 
 class Store:

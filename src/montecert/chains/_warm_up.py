@@ -148,15 +148,15 @@ class WarmUp:
         normal = self.misfit < 0.02 and self.spread < 1.5 and self.tuning.steps < 8 and not self._widening
         self._normal_windows = self._normal_windows + 1 if normal else 0
         # In a normal posterior a quarter turn gives an independent draw, and any other length is worse.
-        reach = (
-            1.0 if self.misfit < 0.1 and self.spread < 1.5 else self.spread * float(np.clip(self.spread / 1.3, 1, 2))
-        )
+        reach = 1.0
+        if self.misfit > 0.1 or self.spread > 1.5:
+            reach = self.spread * float(np.clip(self.spread / 1.3, 1.1, 1.7))
         self.tuning = Tuning(
             size,
             _QUARTER_TURN * reach * self._shortening,
             rotation=float(self.windows >= _LEAPFROG_WINDOWS),
             most_steps=_MOST_STEPS[min(self.windows, len(WINDOWS))],
-            jitter=min(0.5, 0.05 + self.misfit + reach - self._shortening),
+            jitter=min(0.5, 0.05 + 2 * self.misfit + reach - self._shortening),
         )
         if self._readout and self.kernel.layers and self.windows - 1 in _REFOLDED_AFTER:
             self.refold(self.metric.position(self.points))
