@@ -150,7 +150,7 @@ class WarmUp:
         # In a normal posterior a quarter turn gives an independent draw, and any other length is worse.
         reach = 1.0
         if self.misfit > 0.1 or self.spread > 1.5:
-            reach = self.spread * float(np.clip(self.spread / 1.3, 1.1, 1.7))
+            reach = self.spread * float(np.clip(self.spread / 1.4, 1, 1.7))
         self.tuning = Tuning(
             size,
             _QUARTER_TURN * reach * self._shortening,
