@@ -37,7 +37,7 @@ def prepare(
     first.advance(7)
     if first.misfit > 0.1 and (found := find_layers(first.kernel, first.positions, first.metric.widths)):
         points = np.c_[first.metric.position(first.points), starts]
-        points = readout.layers(points, kernel.factors)[0] if kernel.layers else points
+        points = readout.layers(points, first.kernel.factors)[0] if kernel.layers else points
         layers = *found, *density.layers
         kernel = Kernel(layered_graph(density, layers), layers, workers, dense=first.kernel.dense)
         readout = Readout(density, layers, workers.pool, pointwise=pointwise)

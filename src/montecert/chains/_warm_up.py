@@ -192,6 +192,8 @@ class WarmUp:
             if not (self.rising or (self._widening and self.misfit < 0.3)):
                 break
             self.window(WINDOWS[-2])
+        # Other modes will share the coordinates as they now stand.
+        self._readout = None
 
     def prolong(self) -> None:
         """Run more and longer windows, for chains that turned out to mix poorly."""
