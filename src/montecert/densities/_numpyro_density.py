@@ -59,6 +59,7 @@ def _describe(
     with explained("The NumPyro model"):
         trace = runner.run(lambda site, _: at_step(site, free[site["name"]]))
     sites = Sites()
+    observations.clear()
     for name, site in trace.items():
         with explained(f"The site {name!r}"):
             if site["type"] == "deterministic":
