@@ -105,6 +105,8 @@ def _advice(target: Target, *, costly: bool) -> str:
 
 def plan(target: Target, draws: int, budget: float, seed: np.random.SeedSequence, routes: tuple[str, ...]) -> Plan:
     """The cheapest of `routes` whose predicted work is within `budget`, or else an error that says why not."""
+    if not isinstance(target, RidgeSum | GaussianModel):
+        raise NoExactRouteError("No exact route: this model has none.")
     candidates = (
         _ridge_candidates(target, draws)
         if isinstance(target, RidgeSum)

@@ -4,6 +4,7 @@ Tables and formulas are in `regression`, so that samplers load neither pandas no
 """
 
 from montecert.models._arithmetic import FUNCTIONS, compute
+from montecert.models._counts import GroupedModel, NegativeBinomialModel
 from montecert.models._description import Description
 from montecert.models._gaussian import GaussianModel, GroupTerm
 from montecert.models._priors import CoefficientPrior, ScalePrior, prior_ridges
@@ -12,7 +13,7 @@ from montecert.models._scale_laws import ScaleLaw
 from montecert.models._shapes import SOFTNESS, Softplus
 from montecert.models._summary import orthonormalise
 
-Target = RidgeSum | GaussianModel
+Target = RidgeSum | GaussianModel | GroupedModel | NegativeBinomialModel
 
 __all__ = [
     "FUNCTIONS",
@@ -21,6 +22,8 @@ __all__ = [
     "Description",
     "GaussianModel",
     "GroupTerm",
+    "GroupedModel",
+    "NegativeBinomialModel",
     "Ridge",
     "RidgeSum",
     "ScaleLaw",

@@ -3,57 +3,21 @@
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 
-import numpy as np
-
 from montecert.errors import InputError, NoExactRouteError
-from montecert.exact import ROUTES, Envelope, Spread, duration, plan
-from montecert.models import Description, Target
+from montecert.exact import ROUTES
 from montecert.models.regression import Data, FileFormat, Regression, build_regression
-from montecert.results import Draws, Posterior, Run
-from montecert.runs._driver import drive
+from montecert.results import Draws, Posterior
+from montecert.runs._exact import by_envelope
 from montecert.runs._request import Request, checked_request, tuned_process
 from montecert.variables import check_size
 
 __all__ = ["fit"]
 
 
-def _spreads(envelope: Envelope, target: Target, description: Description) -> dict[str, Spread]:
-    """Where the envelope puts each coefficient and scale, which bounds the tails of their means."""
-    spreads, fixed = {}, len(description.uncentring)
-    for variable in description.variables:
-        for at, name in enumerate([] if variable.role == "effects" else variable.scalars, variable.start):
-            direction = np.eye(1, target.dimension, at)[0]
-            direction[:fixed] = direction[:fixed] @ description.uncentring
-            if spread := envelope.spread(direction):
-                spreads[name] = spread
-    return spreads
-
-
 def _exact(regression: Regression, request: Request) -> Posterior:
-    target, description, draws = regression.target(), regression.description, request.draws
-    check_size(draws, target.dimension + request.pointwise * description.rows)
-    planning, drawing = np.random.SeedSequence(request.seed).spawn(2)
-    chosen = plan(target, draws, request.budget, planning, (request.method,) if request.method in ROUTES else ROUTES)
-    envelope = chosen.envelope
-    request.progress(
-        f"Method {envelope.method} accepts {100 * chosen.acceptance:.3g}% of its proposals; "
-        f"about {duration(chosen.work * draws)} of work."
-    )
-    points, proposals = drive(chosen, draws, drawing, request.executor, request.progress)
-    fixed = len(description.uncentring)
-    points[:fixed] = description.uncentring @ points[:fixed]
-    run = Run(
-        method=envelope.method,
-        seed=request.seed,
-        confidence=request.confidence,
-        hypotheses=envelope.hypotheses,
-        proposals=proposals,
-        log_bound=envelope.log_bound,
-        evidence_margin=envelope.evidence_margin,
-        pilot_acceptance=chosen.acceptance,
-        log_concave=target.log_concave,
-        spreads={} if target.log_concave else _spreads(envelope, target, description),
-    )
+    target, description = regression.target(), regression.description
+    check_size(request.draws, target.dimension + request.pointwise * description.rows)
+    points, run = by_envelope(target, description, request)
     pointwise = None
     if request.pointwise:
         from montecert.runs._chains import pointwise_of
