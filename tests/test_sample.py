@@ -99,6 +99,7 @@ def test_the_seed_fixes_the_draws_on_any_number_of_threads():
     assert not np.array_equal(first.draws["x"], mc.sample(standard, init=np.zeros(3), seed=first.seed + 1).draws["x"])
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="An accelerator runs all chains as one group.")
 def test_the_groups_of_chains_run_in_different_threads(monkeypatch):
     threads, blocks = {}, _kernel.Kernel.blocks
 

@@ -20,6 +20,7 @@ _MOST_STEPS = (4, 6, 8, 12, 16, 24, 32, 48, 96, 192, 384, 1024)
 _LEAPFROG_WINDOWS = 4
 _REFOLDED_AFTER = (2, 5, 8)
 _MOST_HESSIAN = 1200
+_CHEAP = 2e-6
 _QUARTER_TURN = math.pi / 2
 
 
@@ -151,6 +152,9 @@ class WarmUp:
         reach = 1.0
         if self.misfit > 0.1 or self.spread > 1.5:
             reach = self.spread * float(np.clip(self.spread / 1.4, 1, 1.7))
+        # A cheap model's move has a fixed cost of several steps, so the reach that skewed tails need is nearly free.
+        if self.kernel.cost < _CHEAP and self.misfit > (0.03 if self.kernel.layers else 0.1):
+            reach = max(reach, 1.6)
         self.tuning = Tuning(
             size,
             _QUARTER_TURN * reach * self._shortening,

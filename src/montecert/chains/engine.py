@@ -59,8 +59,9 @@ def _move_failures(drawer: Drawer, names: Sequence[str]) -> Iterator[str]:
     if drawer.fault:
         yield drawer.fault
     elif (rate := drawer.divergence_rate) > MOST_DIVERGENT:
+        # Ranks, because the effects in a funnel have heavy tails.
         usual = drawer.modes[0].positions
-        shifts = (np.mean(drawer.troubles, axis=0) - usual.mean(axis=1)) / (usual.std(axis=1) + 1e-300)
+        shifts = np.mean([(usual < one[:, None]).mean(axis=1) for one in drawer.troubles[:100]], axis=0) - 0.5
         worst = int(np.argmax(np.abs(shifts)))
         yield (
             f"{100 * rate:.2g}% of the moves diverged, mostly where {names[worst]!r} is "

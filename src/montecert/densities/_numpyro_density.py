@@ -162,7 +162,7 @@ def _start(runner: Runner, given: Mapping[str, Floats]) -> Floats:
             return jnp.zeros(shape)
         value = jnp.reshape(at_step(site, given[site["name"]]), transform.forward_shape(shape))
         # Some inverses clip a value on the boundary to a finite coordinate.
-        return jnp.where(jnp.all(site["fn"].support(value)), transform.inv(value), np.nan)
+        return jnp.where(jnp.all(site["fn"].support(jnp.asarray(value))), transform.inv(value), np.nan)
 
     def describe(_: Sequence[Array], keep: Keep) -> dict[str, tuple[Output, Output]]:
         trace = runner.run(choose)
