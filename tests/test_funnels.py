@@ -45,11 +45,12 @@ def test_centred_eight_schools(name):
 
 
 @pytest.mark.parametrize(
-    ("size", "law"), [(2, normal), (100, normal), (10, lambda x, *rest: laws.t.logpdf(x, 4, *rest))]
+    ("size", "law", "seed"),
+    [(2, normal, 2), (100, normal, 0), (100, normal, 1), (10, lambda x, *rest: laws.t.logpdf(x, 4, *rest), 2)],
 )
-def test_a_funnel_with_no_data(size, law):
+def test_a_funnel_with_no_data(size, law, seed):
     posterior = mc.sample(
-        lambda x: normal(x[0], 0, 3) + law(x[1:], 5, jnp.exp(x[0] / 2)).sum(), init=np.zeros(size), seed=2
+        lambda x: normal(x[0], 0, 3) + law(x[1:], 5, jnp.exp(x[0] / 2)).sum(), init=np.zeros(size), seed=seed
     )
     height = posterior.draws["x"][..., 0]
     assert_near(posterior, height, 0, 3)

@@ -90,7 +90,8 @@ def _read_scale(kernel: Kernel, base: Floats, widths: Floats, coordinate: int, s
         affected = (np.abs(changes[1, :, 2]) > 1e-11 * np.abs(part[1, :, 2])) & (np.arange(len(base)) != coordinate)
         if not affected.any():
             continue
-        powers = [0.5, 1.0]
+        # A logistic variance has the precision 1 + exp(-value), which the "exp" reading explains as well.
+        powers = [1.0] if link == "logistic" else [0.5, 1.0]
         if link == "exp":
             # Any power will do, but a model's is a round number.
             powers = [np.round(np.log(np.median(ratios[1, affected, 1])) * sign, 3)]
