@@ -1,0 +1,1 @@
+"""Bounds on JAX functions over boxes."""
