@@ -12,11 +12,12 @@ from montecert.exact import _work
 from montecert.exact._boxes import MOST_VARIANCES, BoxEnvelope
 from montecert.exact._ellipsoid import EllipsoidEnvelope
 from montecert.exact._envelope import Envelope, attempt, check_weights
+from montecert.exact._interval_boxes import IntervalBoxEnvelope
 from montecert.exact._reduction import local_terms
 from montecert.exact._transport import TransportEnvelope
-from montecert.models import GaussianModel, RidgeSum, Target
+from montecert.models import BoundedDensity, GaussianModel, RidgeSum, Target
 
-ROUTES = (EllipsoidEnvelope.method, TransportEnvelope.method, BoxEnvelope.method)
+ROUTES = (EllipsoidEnvelope.method, TransportEnvelope.method, BoxEnvelope.method, IntervalBoxEnvelope.method)
 _PILOT, _SUCCESSES, _AUDITED = 200, 30, 16
 # The transport envelope's tables take a few kilobytes a row.
 _MOST_TRANSPORT_ROWS = 400_000
@@ -93,6 +94,8 @@ def duration(seconds: float) -> str:
 
 
 def _advice(target: Target, *, costly: bool) -> str:
+    if isinstance(target, BoundedDensity):
+        return ""
     heavy = (
         not target.log_concave
         if isinstance(target, RidgeSum)
@@ -105,11 +108,13 @@ def _advice(target: Target, *, costly: bool) -> str:
 
 def plan(target: Target, draws: int, budget: float, seed: np.random.SeedSequence, routes: tuple[str, ...]) -> Plan:
     """The cheapest of `routes` whose predicted work is within `budget`, or else an error that says why not."""
-    if not isinstance(target, RidgeSum | GaussianModel):
+    if not isinstance(target, RidgeSum | GaussianModel | BoundedDensity):
         raise NoExactRouteError("No exact route: this model has none.")
     candidates = (
         _ridge_candidates(target, draws)
         if isinstance(target, RidgeSum)
+        else iter([_Candidate(IntervalBoxEnvelope.method, 0.0, lambda: IntervalBoxEnvelope(target, draws, budget))])
+        if isinstance(target, BoundedDensity)
         else _gaussian_candidates(target, draws, budget)
     )
     generator = np.random.default_rng(seed)

@@ -4,6 +4,7 @@ Tables and formulas are in `regression`, so that samplers load neither pandas no
 """
 
 from montecert.models._arithmetic import FUNCTIONS, compute
+from montecert.models._bounded import MOST_BOUNDED_DIMENSIONS, BoundedDensity
 from montecert.models._counts import GroupedModel, NegativeBinomialModel
 from montecert.models._description import Description
 from montecert.models._gaussian import GaussianModel, GroupTerm
@@ -13,11 +14,13 @@ from montecert.models._scale_laws import ScaleLaw
 from montecert.models._shapes import SOFTNESS, Softplus
 from montecert.models._summary import orthonormalise
 
-Target = RidgeSum | GaussianModel | GroupedModel | NegativeBinomialModel
+Target = RidgeSum | GaussianModel | GroupedModel | NegativeBinomialModel | BoundedDensity
 
 __all__ = [
     "FUNCTIONS",
+    "MOST_BOUNDED_DIMENSIONS",
     "SOFTNESS",
+    "BoundedDensity",
     "CoefficientPrior",
     "Description",
     "GaussianModel",
