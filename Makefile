@@ -1,13 +1,21 @@
 PYTHON ?= python3
 BIN = .venv/bin
+# The newest JAX needs Python 3.12 or later. The variable lets pyenv offer one.
+NEWER_PYTHON ?= PYENV_VERSION=3.12 python3.12
+PYTEST = pytest --numprocesses 2 --dist worksteal
+JAX_TESTS = $(wildcard $(foreach name,enclose interval crown onnx verify,tests/test_$(name)*.py)) tests/test_structure.py
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test test-newest lint benchmark
 
 demo: .venv/installed
 	$(BIN)/montecert fit examples/election.csv "vote ~ age + income + party" --family bernoulli --seed 1
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/$(PYTEST)
+
+# What reads JAX's traces, again on the newest JAX.
+test-newest: .venv-newest/installed
+	.venv-newest/bin/$(PYTEST) $(JAX_TESTS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -29,6 +37,11 @@ $(BIN)/python:
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv-newest/installed: pyproject.toml
+	$(NEWER_PYTHON) -m venv .venv-newest
+	.venv-newest/bin/pip install --quiet --upgrade --editable ".[test]" jax
 	touch $@
 
 .venv-benchmark/installed: pyproject.toml

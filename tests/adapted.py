@@ -5,6 +5,8 @@ import sys
 
 import jax
 import numpy as np
+import pytest
+from by_chains import by_chains
 from scipy import stats
 
 SCHOOLS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
@@ -72,6 +74,14 @@ def assert_eight_schools(posterior):
     assert np.array_equal(posterior.draws["above"], theta > posterior.draws["mu"][..., None])
     assert tree["posterior"]["theta"].dims == tree["log_likelihood"]["y"].dims == ("chain", "draw", "school")
     np.testing.assert_allclose(tree["log_likelihood"]["y"], stats.norm.logpdf(SCHOOLS, theta, ERRORS))
+
+
+def assert_not_compiled_again(monkeypatch, model_of):
+    """`model_of` makes a model whose `x` is the mean of the values given."""
+    values = np.random.default_rng(0).normal(size=20)
+    by_chains(model_of(values), seed=1)
+    monkeypatch.setattr(jax.stages.Lowered, "compile", lambda *_: pytest.fail("compiled again"))
+    assert abs(by_chains(model_of(values + 5), seed=1).draws["x"].mean() - 5 - values.mean()) < 0.05
 
 
 def assert_precise(posterior):

@@ -4,10 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from by_chains import by_chains
 from jax.scipy import stats as laws
 from scipy import stats
-
-import montecert as mc
 
 normal = laws.norm.logpdf
 EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
@@ -36,7 +35,7 @@ def test_centred_eight_schools(name):
         prior = normal(p["theta"], p["mu"], tau).sum() + normal(p["mu"], 0, 5) + laws.cauchy.logpdf(tau, 0, 5)
         return normal(EFFECTS, p["theta"], ERRORS).sum() + prior + jacobian
 
-    posterior = mc.sample(log_density, init={"theta": np.zeros(8), "mu": 0.0, "h": start}, draws=200_000, seed=1)
+    posterior = by_chains(log_density, init={"theta": np.zeros(8), "mu": 0.0, "h": start}, draws=200_000, seed=1)
     with jax.enable_x64(True):
         tau = np.asarray(transform(posterior.draws["h"])[0])
     assert posterior.reliable, posterior.notes
@@ -49,7 +48,7 @@ def test_centred_eight_schools(name):
     [(2, normal, 2), (100, normal, 0), (100, normal, 1), (10, lambda x, *rest: laws.t.logpdf(x, 4, *rest), 2)],
 )
 def test_a_funnel_with_no_data(size, law, seed):
-    posterior = mc.sample(
+    posterior = by_chains(
         lambda x: normal(x[0], 0, 3) + law(x[1:], 5, jnp.exp(x[0] / 2)).sum(), init=np.zeros(size), seed=seed
     )
     height = posterior.draws["x"][..., 0]
@@ -68,7 +67,7 @@ def test_a_random_walk_against_quadrature():
     covariances = (25 + np.exp(2 * h) * np.minimum.outer(steps, steps) + np.eye(12) for h in grid)
     weights = np.array([stats.multivariate_normal.pdf(values, cov=one) for one in covariances])
     weights *= np.exp(grid - np.exp(2 * grid) / 2)
-    posterior = mc.sample(log_density, init={"x": np.zeros(12), "h": 0.0}, draws=20_000, seed=3)
+    posterior = by_chains(log_density, init={"x": np.zeros(12), "h": 0.0}, draws=20_000, seed=3)
     assert_near(posterior, posterior.draws["h"], np.average(grid, weights=weights), 1.2)
 
 
@@ -76,7 +75,7 @@ def test_scales_that_multiply():
     def log_density(p):
         return normal(p["b"], 0, jnp.exp(p["local"] + p["all"])).sum() + normal(p["local"]).sum() + normal(p["all"])
 
-    posterior = mc.sample(log_density, init={"b": np.zeros(6), "local": np.zeros(6), "all": 0.0}, seed=4)
+    posterior = by_chains(log_density, init={"b": np.zeros(6), "local": np.zeros(6), "all": 0.0}, seed=4)
     assert_near(posterior, posterior.draws["all"], 0, 1)
     assert_near(posterior, posterior.draws["local"][..., 0] < -2, stats.norm.cdf(-2), 0.15)
     assert posterior.gradient_evaluations < 200_000
@@ -89,6 +88,6 @@ def test_a_funnel_that_is_not_undone_is_unreliable_and_named():
             normal(p["height"], 0, 3) + normal(p["a"]) + normal(p["b"], jnp.sin(3 * p["a"]), jnp.exp(p["height"])).sum()
         )
 
-    posterior = mc.sample(log_density, init={"a": 0.0, "b": np.zeros(3), "height": 0.0}, seed=5, budget=1)
+    posterior = by_chains(log_density, init={"a": 0.0, "b": np.zeros(3), "height": 0.0}, seed=5, budget=1)
     assert not posterior.reliable
     assert "height" in " ".join(posterior.notes)

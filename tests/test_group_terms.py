@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+from adapted import ERRORS, SCHOOLS
 from formula_oracle import FAMILIES, assert_agrees, check_density, outcome_of, predictors, simulate
 from scipy import stats
 
@@ -134,3 +135,13 @@ def test_chains_recover_correlated_effects():
     truth = {"Intercept": 1, "x": 0.3, "1|g_sigma": 0.8, "x|g_sigma": 0.5, "g_correlation[1, x]": -0.7}
     for name, value in truth.items():
         assert abs(posterior.draws[name].mean() - value) < 3.5 * posterior.draws[name].std(), name
+
+
+def test_eight_schools_by_chains_reaches_the_neck():
+    table = {"y": SCHOOLS, "error": ERRORS, "school": list("abcdefgh")}
+    priors = {"Intercept": "normal(0, 5)", "1|school_sigma": "half-cauchy(5)"}
+    posterior = mc.fit("se(y, error) ~ (1|school)", table, priors=priors, method="mcmc", draws=100_000, seed=1)
+    tau = posterior.draws["1|school_sigma"]
+    assert posterior.reliable
+    assert np.log(tau).mean() == pytest.approx(0.802, abs=0.03)
+    assert np.mean(tau < 0.1) == pytest.approx(0.020, abs=0.004)

@@ -4,10 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from by_chains import by_chains
 from jax.scipy.special import gammaln
 from jax.scipy.stats import norm
-
-import montecert as mc
 
 
 def mixture(weights, centres, widths):
@@ -17,7 +16,7 @@ def mixture(weights, centres, widths):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_heavier_mode_is_far_from_the_start(seed):
-    posterior = mc.sample(mixture([0.1, 0.9], [0, 20], [1, 1]), init=np.zeros(1), seed=seed)
+    posterior = by_chains(mixture([0.1, 0.9], [0, 20], [1, 1]), init=np.zeros(1), seed=seed)
     assert posterior.reliable
     assert posterior.draws["x"].mean() == pytest.approx(18, abs=0.45)
     assert [mode.weight for mode in posterior.modes] == pytest.approx([0.9, 0.1], abs=0.025)
@@ -37,7 +36,7 @@ def test_the_heavier_mode_is_far_from_the_start(seed):
     ],
 )
 def test_weights_are_right_whatever_the_widths_and_the_dimension(weights, centres, widths):
-    posterior = mc.sample(mixture(weights, centres, widths), init=np.zeros(np.size(centres[0])), seed=1)
+    posterior = by_chains(mixture(weights, centres, widths), init=np.zeros(np.size(centres[0])), seed=1)
     firsts = np.array([np.ravel(centre)[0] for centre in centres])
     nearest = np.abs(posterior.draws["x"][..., :1] - firsts).argmin(axis=2)
     assert posterior.reliable, posterior.notes
@@ -46,7 +45,7 @@ def test_weights_are_right_whatever_the_widths_and_the_dimension(weights, centre
 
 @pytest.mark.parametrize(("size", "narrow", "weight"), [(3, 0.01, 0.5), (10, 0.1, 0.5), (2, 0.02, 0.2)])
 def test_a_spike_and_a_slab_with_one_centre(size, narrow, weight):
-    posterior = mc.sample(mixture([weight, 1 - weight], np.zeros((2, size)), [narrow, 1]), init=np.zeros(size), seed=1)
+    posterior = by_chains(mixture([weight, 1 - weight], np.zeros((2, size)), [narrow, 1]), init=np.zeros(size), seed=1)
     assert posterior.reliable, posterior.notes
     assert posterior.draws["x"].var() == pytest.approx(1 - weight + weight * narrow**2, abs=0.05)
 
@@ -56,13 +55,13 @@ def test_weights_do_not_rest_on_the_modes_being_normal():
         skewed = jnp.sum(x - jnp.exp(x))
         return jnp.logaddexp(np.log(0.4) + skewed, np.log(0.6) + jnp.sum(-jnp.abs(x - 60) - np.log(2)))
 
-    posterior = mc.sample(log_density, init=np.zeros(4), draws=20_000, seed=2)
+    posterior = by_chains(log_density, init=np.zeros(4), draws=20_000, seed=2)
     assert posterior.reliable
     assert np.mean(posterior.draws["x"][..., 0] > 30) == pytest.approx(0.6, abs=0.022)
 
 
 def test_a_negligible_mode_at_the_start_traps_no_chain():
-    posterior = mc.sample(mixture([1e-9, 1], [0, 20], [1, 1]), init=np.zeros(1), seed=3)
+    posterior = by_chains(mixture([1e-9, 1], [0, 20], [1, 1]), init=np.zeros(1), seed=3)
     assert posterior.reliable
     assert posterior.draws["x"].min() > 14
     assert not posterior.modes
@@ -78,7 +77,7 @@ def test_every_labelling_of_a_mixture_is_found(seed):
         prior = norm.logpdf(p["mean"], 0, 10).sum() + norm.logpdf(p["log_sd"]).sum()
         return jax.nn.logsumexp(components, axis=1).sum() + prior
 
-    posterior = mc.sample(log_density, init={"mean": np.zeros(3), "log_sd": np.zeros(3)}, seed=seed)
+    posterior = by_chains(log_density, init={"mean": np.zeros(3), "log_sd": np.zeros(3)}, seed=seed)
     assert posterior.reliable, posterior.notes
     assert [mode.weight for mode in posterior.modes] == pytest.approx([1 / 6] * 6, abs=0.03)
 
@@ -89,12 +88,12 @@ def test_a_peak_of_rounding_error_is_no_mode():
         size = jnp.exp(x[0])
         return norm.logpdf(x).sum() + gammaln(size + 1) - gammaln(size) - x[0]
 
-    posterior = mc.sample(log_density, init=np.zeros(2), seed=1)
+    posterior = by_chains(log_density, init=np.zeros(2), seed=1)
     assert posterior.reliable
     assert posterior.draws["x"].std() == pytest.approx(1, abs=0.04)
 
 
 def test_more_modes_than_can_be_found_are_not_reliable():
-    posterior = mc.sample(lambda x: jnp.sum(8 * jnp.cos(2 * x) - x**2 / 50), init=np.zeros(3), seed=5)
+    posterior = by_chains(lambda x: jnp.sum(8 * jnp.cos(2 * x) - x**2 / 50), init=np.zeros(3), seed=5)
     assert not posterior.reliable
     assert "many modes" in " ".join(posterior.notes)

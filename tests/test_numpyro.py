@@ -12,6 +12,7 @@ from adapted import (
     ERRORS,
     SCHOOLS,
     assert_eight_schools,
+    assert_not_compiled_again,
     assert_precise,
     call,
     density_of,
@@ -21,6 +22,7 @@ from adapted import (
     unpacked,
     values_at,
 )
+from by_chains import by_chains
 from numpyro import handlers, plate, sample
 from numpyro.contrib.control_flow import scan
 from numpyro.infer.reparam import LocScaleReparam
@@ -348,7 +350,7 @@ print(len(compilations), jax.config.jax_enable_x64)
 
 @pytest.mark.filterwarnings(r"ignore:\s*ArviZ is undergoing")
 def test_centred_eight_schools_is_sampled_correctly():
-    assert_eight_schools(mc.sample(mc.from_numpyro(schools), draws=16000, seed=0, log_likelihood=True))
+    assert_eight_schools(by_chains(mc.from_numpyro(schools), draws=16000, seed=0, log_likelihood=True))
 
 
 def test_large_values_keep_their_digits_even_after_a_float32_run():
@@ -359,6 +361,13 @@ def test_large_values_keep_their_digits_even_after_a_float32_run():
 
     energy = jax.jit(lambda x: potential_energy(model, (), {}, {"x": x}))
     before = energy(0.0)
-    posterior = mc.sample(mc.from_numpyro(model), seed=0)
+    posterior = by_chains(mc.from_numpyro(model), seed=0)
     assert_precise(posterior)
     assert jax.jit(lambda x: potential_energy(model, (), {}, {"x": x}))(0.0) == before
+
+
+def test_new_data_of_the_same_shape_is_not_compiled(monkeypatch):
+    def model(values):
+        sample("y", dist.Normal(sample("x", dist.Normal(0, 100))), obs=values)
+
+    assert_not_compiled_again(monkeypatch, lambda values: mc.from_numpyro(model, values))

@@ -9,6 +9,7 @@ from adapted import (
     ERRORS,
     SCHOOLS,
     assert_eight_schools,
+    assert_not_compiled_again,
     assert_precise,
     call,
     density_of,
@@ -17,6 +18,7 @@ from adapted import (
     somewhere,
     values_at,
 )
+from by_chains import by_chains
 from scipy import special, stats
 
 import montecert as mc
@@ -326,11 +328,20 @@ print(len(compilations), settings() == before)
 
 
 def test_centred_eight_schools_is_sampled_correctly():
-    posterior = mc.sample(mc.from_pymc(built(schools)), draws=16000, seed=0, log_likelihood=True)
+    posterior = by_chains(mc.from_pymc(built(schools)), draws=16000, seed=0, log_likelihood=True)
     assert_eight_schools(posterior)
     assert "theta[H]" in posterior.summary().index
 
 
 def test_large_values_keep_their_digits():
     model = built(lambda: pm.Normal("y", 1e8 + pm.Normal("x", 0, 10), observed=1e8 + np.array([1.0, 2, 3, 2])))
-    assert_precise(mc.sample(mc.from_pymc(model), seed=0))
+    assert_precise(by_chains(mc.from_pymc(model), seed=0))
+
+
+def test_new_data_of_the_same_shape_is_not_compiled(monkeypatch):
+    def model_of(values):
+        with pm.Model() as model:
+            pm.Normal("y", pm.Normal("x", 0, 100), observed=values)
+        return model
+
+    assert_not_compiled_again(monkeypatch, model_of)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from by_chains import by_chains
 from chains.functions import FUNCTIONS
 
 import montecert as mc
@@ -74,7 +75,7 @@ def test_kilpisjarvi():
 )
 def test_chains_match_the_reference_at_ten_thousand_effective_draws(name, draws):
     function = FUNCTIONS[name](FOLDER / "data")
-    posterior = mc.sample(function.log_density, init=function.init, draws=draws, seed=1)
+    posterior = by_chains(function.log_density, init=function.init, draws=draws, seed=1)
     assert posterior.reliable, posterior.notes
     assert not posterior.modes
     scalars = {}

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from by_chains import by_chains
 from jax.scipy import stats as laws
 from scipy import stats
 
@@ -30,7 +31,7 @@ def assert_follows(posterior, values, law):
 
 
 def test_an_array_is_named_x_and_the_result_is_estimated():
-    posterior = mc.sample(lambda x: normal(x, np.array([1.0, -2.0]), 3).sum(), init=np.zeros(2), seed=1)
+    posterior = by_chains(lambda x: normal(x, np.array([1.0, -2.0]), 3).sum(), init=np.zeros(2), seed=1)
     values = posterior.draws["x"]
     assert (values.shape, values.dtype, type(values)) == ((32, 125, 2), np.float64, np.ndarray)
     assert (posterior.grade, posterior.method, posterior.notes) == ("estimated", "mcmc", ())
@@ -42,7 +43,7 @@ def test_an_array_is_named_x_and_the_result_is_estimated():
 
 def test_a_dict_keeps_its_names_and_shapes():
     means = np.arange(6.0).reshape(2, 3)
-    posterior = mc.sample(
+    posterior = by_chains(
         lambda p: normal(p["table"], means).sum() + normal(p["one"], 9), init={"table": means * 0, "one": 0}, seed=2
     )
     assert np.abs(posterior.draws["table"].mean(axis=(0, 1)) - means).max() < 0.08
@@ -54,7 +55,7 @@ def test_a_rotated_ill_conditioned_normal_takes_few_gradients(size, ratio):
     generator = np.random.default_rng(size)
     whitening = (np.linalg.qr(generator.normal(size=(size, size)))[0] / np.geomspace(1, ratio, size)).T
     centre = 5 * ratio * generator.normal(size=size)
-    posterior = mc.sample(lambda x: standard(whitening @ (x - centre)), init=np.zeros(size), seed=3)
+    posterior = by_chains(lambda x: standard(whitening @ (x - centre)), init=np.zeros(size), seed=3)
     scores = (posterior.draws["x"] - centre).reshape(-1, size) @ whitening.T
     assert posterior.reliable
     assert np.abs(np.cov(scores.T) - np.eye(size)).max() < 0.13
@@ -65,7 +66,7 @@ def test_a_few_long_directions_among_many_are_found():
     def log_density(x):
         return standard(x - x.mean()) + normal(x.mean(), 0, 30)
 
-    posterior = mc.sample(log_density, init=np.zeros(1500), seed=4)
+    posterior = by_chains(log_density, init=np.zeros(1500), seed=4)
     assert_follows(posterior, posterior.draws["x"].mean(axis=2), stats.norm(0, 30))
     assert posterior.gradient_evaluations < 150_000
 
@@ -86,17 +87,17 @@ def test_a_few_long_directions_among_many_are_found():
     ],
 )
 def test_known_laws(log_density, start, law):
-    posterior = mc.sample(lambda x: log_density(x).sum(), init=np.full(2, start), seed=5)
+    posterior = by_chains(lambda x: log_density(x).sum(), init=np.full(2, start), seed=5)
     assert_follows(posterior, posterior.draws["x"][..., 1], law)
 
 
 def test_the_seed_fixes_the_draws_on_any_number_of_threads():
-    first = mc.sample(standard, init=np.zeros(3))
+    first = by_chains(standard, init=np.zeros(3))
     with ThreadPoolExecutor(1) as executor:
-        again = mc.sample(standard, init=np.zeros(3), seed=first.seed, executor=executor)
+        again = by_chains(standard, init=np.zeros(3), seed=first.seed, executor=executor)
     assert np.array_equal(first.draws["x"], again.draws["x"])
     assert len({chain.tobytes() for chain in first.draws["x"]}) == 32
-    assert not np.array_equal(first.draws["x"], mc.sample(standard, init=np.zeros(3), seed=first.seed + 1).draws["x"])
+    assert not np.array_equal(first.draws["x"], by_chains(standard, init=np.zeros(3), seed=first.seed + 1).draws["x"])
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="An accelerator runs all chains as one group.")
@@ -108,7 +109,7 @@ def test_the_groups_of_chains_run_in_different_threads(monkeypatch):
         return blocks(self, group, *arguments)
 
     monkeypatch.setattr(_kernel.Kernel, "blocks", noted)
-    mc.sample(standard, init=np.zeros(3), seed=1)
+    by_chains(standard, init=np.zeros(3), seed=1)
     assert len(set(threads.values())) == 2
 
 
@@ -119,10 +120,10 @@ def test_new_data_of_the_same_shape_is_used_but_not_compiled(monkeypatch):
     def log_density(x):
         return normal(values, x[codes], float(values.std())).sum()
 
-    mc.sample(log_density, init=np.zeros(3), seed=1)
+    by_chains(log_density, init=np.zeros(3), seed=1)
     values[:], codes[:] = generator.normal(50, 4, size=30), generator.permutation(codes)
     monkeypatch.setattr(jax.stages.Lowered, "compile", lambda *_: pytest.fail("compiled again"))
-    posterior = mc.sample(log_density, init=np.zeros(3), seed=1)
+    posterior = by_chains(log_density, init=np.zeros(3), seed=1)
     assert_follows(
         posterior, posterior.draws["x"][..., 0], stats.norm(values[codes == 0].mean(), values.std() / 10**0.5)
     )
@@ -130,7 +131,7 @@ def test_new_data_of_the_same_shape_is_used_but_not_compiled(monkeypatch):
 
 def test_draws_chains_and_progress_take_effect():
     lines = []
-    posterior = mc.sample(standard, init=np.zeros(3), draws=30_001, chains=12, seed=1, progress=lines.append)
+    posterior = by_chains(standard, init=np.zeros(3), draws=30_001, chains=12, seed=1, progress=lines.append)
     assert posterior.draws["x"].shape == (12, 2501, 3)
     assert "12 chains" in lines[0]
 
@@ -141,14 +142,14 @@ def banana(x):
 
 def test_a_run_goes_on_until_it_passes_and_is_thinned_to_fit(monkeypatch):
     monkeypatch.setattr(_rounds, "_KEPT_VALUES", 1)
-    posterior = mc.sample(lambda x: laws.cauchy.logpdf(x).sum(), init=np.zeros(2), seed=0)
+    posterior = by_chains(lambda x: laws.cauchy.logpdf(x).sum(), init=np.zeros(2), seed=0)
     assert 4000 < posterior.draws.count <= 32 * 400
     assert_follows(posterior, posterior.draws["x"][..., 0], stats.cauchy())
     assert posterior.summary()["r_hat"].max() <= 1.01
 
 
 def test_a_run_that_ends_at_its_budget_is_not_reliable():
-    posterior = mc.sample(lambda x: laws.cauchy.logpdf(x).sum(), init=np.zeros(4), seed=0, budget=1e-6)
+    posterior = by_chains(lambda x: laws.cauchy.logpdf(x).sum(), init=np.zeros(4), seed=0, budget=1e-6)
     assert not posterior.reliable
     assert posterior.draws.count == 4000
     assert "x[" in posterior.notes[0]
@@ -156,7 +157,7 @@ def test_a_run_that_ends_at_its_budget_is_not_reliable():
 
 
 def test_a_curved_posterior():
-    posterior = mc.sample(banana, init=np.zeros(2), draws=20_000, seed=7)
+    posterior = by_chains(banana, init=np.zeros(2), draws=20_000, seed=7)
     assert_follows(posterior, posterior.draws["x"][..., 0], stats.norm())
     assert not posterior.modes
 
@@ -169,7 +170,7 @@ def test_a_curved_posterior():
         (standard, {"init": {"a": "text"}}, "'a' is not one"),
         (standard, {"init": {"a": np.nan}}, "'a' in init is not finite"),
         (standard, {"method": "nuts"}, "no method 'nuts'"),
-        (standard, {"method": "exact"}, "No exact route"),
+        (banana, {"method": "exact"}, "No exact route"),
         (standard, {"chains": 6}, "multiple of 4"),
         (standard, {"draws": 0}, "draws"),
         (standard, {"draws": 10**9}, "limit"),
@@ -183,12 +184,12 @@ def test_a_curved_posterior():
 )
 def test_bad_arguments_are_refused(model, options, cause):
     with pytest.raises(mc.InputError, match=cause):
-        mc.sample(model, **{"init": np.zeros(2)} | options)
+        by_chains(model, **{"init": np.zeros(2)} | options)
 
 
 def test_an_executor_of_processes_is_refused():
     with ProcessPoolExecutor(1) as executor, pytest.raises(mc.InputError, match="ThreadPoolExecutor"):
-        mc.sample(standard, init=np.zeros(2), executor=executor)
+        by_chains(standard, init=np.zeros(2), executor=executor)
 
 
 def test_fit_falls_back_to_chains_and_says_why(election):
@@ -198,5 +199,6 @@ def test_fit_falls_back_to_chains_and_says_why(election):
     assert any("budget" in note and "MCMC" in note for note in chains.notes)
     expected, found = exact.summary(), chains.summary()
     assert ((found["mean"] - expected["mean"]).abs() < 0.08 * expected["sd"]).all()
-    with pytest.raises(mc.InputError, match="needs method"):
-        mc.fit(**arguments, chains=8)
+    assert mc.fit(**arguments, chains=8).draws.chains == 8
+    with pytest.raises(mc.InputError, match="only to MCMC"):
+        mc.fit(**arguments, chains=8, method="exact")

@@ -9,12 +9,16 @@ from montecert.errors import EnvelopeError, InputError, NoExactRouteError
 if TYPE_CHECKING:
     from montecert.densities.numpyro import from_numpyro
     from montecert.densities.pymc import from_pymc
+    from montecert.intervals import Enclosure, enclose, enclosure
+    from montecert.networks import load_network, verify
     from montecert.results import Posterior
+    from montecert.runs.curvature import curvature
     from montecert.runs.formula import fit
     from montecert.runs.own_model import sample
 
 __all__ = [
     "Certificate",
+    "Enclosure",
     "EnvelopeError",
     "Grade",
     "Hypothesis",
@@ -22,10 +26,15 @@ __all__ = [
     "NoExactRouteError",
     "Posterior",
     "Status",
+    "curvature",
+    "enclose",
+    "enclosure",
     "fit",
     "from_numpyro",
     "from_pymc",
+    "load_network",
     "sample",
+    "verify",
 ]
 
 # These load NumPy, and JAX or pandas, so they wait until they are asked for.
@@ -35,6 +44,9 @@ _HOMES = {
     "sample": "montecert.runs.own_model",
     "from_numpyro": "montecert.densities.numpyro",
     "from_pymc": "montecert.densities.pymc",
+    "curvature": "montecert.runs.curvature",
+    **dict.fromkeys(("Enclosure", "enclose", "enclosure"), "montecert.intervals"),
+    **dict.fromkeys(("load_network", "verify"), "montecert.networks"),
 }
 
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from montecert.chains._faults import listed
 from montecert.chains._warm_up import WarmUp
-from montecert.densities import possible_rounding
+from montecert.densities import perturbed, possible_rounding
 
 # The largest shift, in posterior standard deviations, that rounding may cause.
-_HARMLESS = 0.02
+HARMLESS = 0.02
 
 
 def rounding_effect(mode: WarmUp, names: Sequence[str]) -> tuple[bool, str] | None:
@@ -22,14 +22,7 @@ def rounding_effect(mode: WarmUp, names: Sequence[str]) -> tuple[bool, str] | No
         return None
     plain, generator, shifts = kernel.evaluate(mode.metric, mode.points)[1], np.random.default_rng(0), []
     for _ in range(6):
-        kernel.data = jax.device_put(
-            [
-                array
-                if loss is None
-                else (np.asarray(array) + loss * generator.choice([-1, 1], loss.shape)).astype(array.dtype)
-                for array, loss in zip(arrays, losses, strict=True)
-            ]
-        )
+        kernel.data = jax.device_put(perturbed(arrays, generator))
         change = np.nan_to_num(kernel.evaluate(mode.metric, mode.points)[1] - plain)
         # The posterior moves as far as the whitened gradient. Rounding errs by a quarter of the step tried.
         shifts.append(
@@ -37,7 +30,7 @@ def rounding_effect(mode: WarmUp, names: Sequence[str]) -> tuple[bool, str] | No
         )
     shift = np.mean(shifts, axis=0)
     narrow = any(loss is not None and array.dtype.itemsize < 8 for array, loss in zip(arrays, losses, strict=True))
-    if shift.max() <= _HARMLESS:
+    if shift.max() <= HARMLESS:
         return (False, "Some data were already rounded to float32, by too little to matter here.") if narrow else None
     return True, (
         f"Some data {'were' if narrow else 'seem to have been'} already rounded to float32, which may shift "

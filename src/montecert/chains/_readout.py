@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -44,9 +45,9 @@ class Readout:
 class Batched:
     """A graph, compiled for any number of positions."""
 
-    def __init__(self, graph: Graph, pool: Executor) -> None:
+    def __init__(self, graph: Graph, pool: Executor, widest: int = 512) -> None:
         largest = max([1, *(math.prod(value.shape) for step in graph.steps for value in step.outputs if value.varying)])
-        self._width = int(np.clip(2**16 // largest, 8, 512))
+        self._width = int(np.clip(2**16 // largest, 8, widest))
         self._data = jax.device_put(list(graph.data.values()))
         position, *settings = (np.zeros(value.shape) for value in graph.inputs)
         lowered = jax.jit(lambda points, settings, data: batch(graph, settings, data)(points)).lower(
@@ -54,10 +55,10 @@ class Batched:
         )
         self._program = pool.submit(compiled, lowered)
 
-    def __call__(self, points: Floats, settings: list[Floats], wanted: int) -> list[Floats]:
-        """The first `wanted` outputs, with a last axis for the points."""
-        count, pieces = points.shape[1], []
+    def __call__(self, points: Floats, settings: list[Floats], wanted: int, data: Any = None) -> list[Floats]:
+        """The first `wanted` outputs, with a last axis for the points. `data` stands in for the graph's own."""
+        count, pieces, data = points.shape[1], [], data or self._data
         for start in range(0, count, self._width):
             piece = points[:, np.minimum(np.arange(start, start + self._width), count - 1)]
-            pieces.append(self._program.result()(np.ascontiguousarray(piece), settings, self._data)[:wanted])
+            pieces.append(self._program.result()(np.ascontiguousarray(piece), settings, data)[:wanted])
         return [np.concatenate(parts, axis=-1)[..., :count] for parts in zip(*pieces, strict=True)]

@@ -12,16 +12,16 @@ from montecert.chains._diagnostics import Diagnostics
 from montecert.chains._drawing import Drawer
 from montecert.chains._kernel import layered_graph
 from montecert.chains._modes import Search
-from montecert.chains._precision import rounding_effect
+from montecert.chains._precision import HARMLESS, rounding_effect
 from montecert.chains._preparing import prepare
-from montecert.chains._readout import Batched
+from montecert.chains._readout import Batched, Readout
 from montecert.chains._rounds import LEAST_DRAWS, MOST_DIVERGENT, Rounds
 from montecert.chains._workers import workers_for
 from montecert.densities import Density, check_graph
 from montecert.rounding import Floats, Integers, Mask
 from montecert.variables import check_size
 
-__all__ = ["Batched", "Chains", "Options", "run_chains"]
+__all__ = ["HARMLESS", "Batched", "Chains", "Options", "Readout", "run_chains"]
 
 
 @dataclass(frozen=True)

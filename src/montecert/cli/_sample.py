@@ -56,11 +56,11 @@ def _running(file: Path) -> Iterator[ModuleType]:
 
 
 def sample(file: Path, /, *, method: str = "auto", options: Options = DEFAULTS) -> int:
-    """Draw from the model in a Python file, and estimate the Monte Carlo error. The file is run, so it must be trusted.
+    """Draw from the model in a Python file, exactly where that can be proved. The file is run, so it must be trusted.
 
     Args:
         file: It defines model: montecert.from_numpyro(...), a PyMC model, or a JAX log density that starts at init.
-        method: auto or mcmc.
+        method: auto, exact, mcmc or the name of an exact route.
     """
     with _running(file) as module:
         if not hasattr(module, "model"):

@@ -50,7 +50,8 @@ def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Arra
     return value, lax.add(lax.mul(share, tangents[0]), lax.mul(lax.sub(1.0, share), tangents[1]))
 
 
-def _bind(step: Step, arguments: Sequence[Any], **changes: Any) -> list[Any]:
+def bind(step: Step, arguments: Sequence[Any], **changes: Any) -> list[Any]:
+    """The step's results, with some of its parameters changed."""
     primitive = step.equation.primitive
     result = primitive.bind(*arguments, **primitive.get_bind_params(step.equation.params | changes))
     return list(result) if primitive.multiple_results else [result]
@@ -87,13 +88,13 @@ def _batched(step: Step, arguments: list[Any], chains: int) -> list[Any]:
     if name in ELEMENTWISE:
         # A scalar that all chains share needs no broadcast.
         plain = [name != "select_n" and not value.shape and not value.varying for value in step.inputs]
-        return _bind(
+        return bind(
             step, [one[1] if keep else _spread(*one, shape, chains) for one, keep in zip(pairs, plain, strict=True)]
         )
     if name in _AXIS_KEEPING:
-        return _bind(step, arguments)
+        return bind(step, arguments)
     if name in ("concatenate", "stack"):
-        return _bind(step, [_spread(*pair, pair[0].shape, chains) for pair in pairs])
+        return bind(step, [_spread(*pair, pair[0].shape, chains) for pair in pairs])
     if name == "broadcast_in_dim":
         return [lax.broadcast_in_dim(arguments[0], (*shape, chains), (*parameters["broadcast_dimensions"], len(shape)))]
     if name == "reshape" and parameters["dimensions"] is None:
@@ -106,7 +107,7 @@ def _batched(step: Step, arguments: list[Any], chains: int) -> list[Any]:
     if name == "gather" and not step.inputs[1].varying:
         numbers = parameters["dimension_numbers"]
         numbers = numbers._replace(offset_dims=(*numbers.offset_dims, len(shape)))
-        return _bind(step, arguments, dimension_numbers=numbers, slice_sizes=(*parameters["slice_sizes"], chains))
+        return bind(step, arguments, dimension_numbers=numbers, slice_sizes=(*parameters["slice_sizes"], chains))
     if all(value.varying and max(value.shape, default=0) <= _small_matrices.LARGEST for value in step.inputs):
         if name == "cholesky" and rank == 2:
             return [_small_matrices.cholesky(arguments[0])]
@@ -114,7 +115,7 @@ def _batched(step: Step, arguments: list[Any], chains: int) -> list[Any]:
             (left,), (right,) = parameters["dimension_numbers"][0]
             return [_small_matrices.product(arguments[0], arguments[1], left, right)]
     axes = [-1 if value.varying else None for value in step.inputs]
-    return list(jax.vmap(lambda *single: _bind(step, single), axes, -1)(*arguments))
+    return list(jax.vmap(lambda *single: bind(step, single), axes, -1)(*arguments))
 
 
 def _read(value: Value, known: Known) -> Any:
@@ -149,7 +150,7 @@ def _total(value: Value, makers: Mapping[Value, Step], known: Known, chains: int
                     _total(other, makers, known, chains),
                     common * count if step.name in ("add", "sub") else common,
                 ]
-                return _bind(step, parts if at else parts[::-1])[0]
+                return bind(step, parts if at else parts[::-1])[0]
     return known[value].sum(axis=tuple(range(len(value.shape))))
 
 
@@ -160,7 +161,7 @@ def _run(steps: Iterable[Step], known: Known, chains: int) -> Known:
         if step.loop:
             results = _scan(step, arguments, known, chains)
         elif not result.varying:
-            results = _bind(step, arguments)
+            results = bind(step, arguments)
         elif step.name == "reduce_sum" and not result.shape and result.dtype == np.float64:
             results = [_total(step.inputs[0], makers, known, chains)]
         else:

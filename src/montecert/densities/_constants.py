@@ -39,6 +39,16 @@ def possible_rounding(array: Any) -> Constant | None:
     return np.where(np.isfinite(wide), np.abs(wide) * precision, 0)
 
 
+def perturbed(arrays: Sequence[Any], generator: np.random.Generator) -> list[Any]:
+    """The arrays, each entry moved up or down by the most that it may have lost."""
+    return [
+        array
+        if loss is None
+        else (np.asarray(array) + loss * generator.choice([-1, 1], loss.shape)).astype(array.dtype)
+        for array, loss in zip(arrays, map(possible_rounding, arrays), strict=True)
+    ]
+
+
 def fold(
     name: str, parameters: Mapping[str, Any], arrays: Sequence[Constant], shapes: Sequence[tuple[int, ...]], dtype: Any
 ) -> Constant | None:

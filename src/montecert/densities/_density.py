@@ -52,6 +52,10 @@ class Density:
     # The named terms of the log density. They are computed only to say which one is not finite.
     terms: Callable[[Array], Mapping[str, Array]] | None = None
     notes: tuple[str, ...] = ()
+    # The variables whose priors are improper.
+    flat_priors: tuple[str, ...] = ()
+    # The same model for the exact routes, if that differs: intervals are not transformed, and laws are not clamped.
+    plain: "Callable[[], Density] | None" = None
 
 
 class Model(ABC):

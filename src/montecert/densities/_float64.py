@@ -32,6 +32,9 @@ def float64() -> Iterator[None]:
 
     While anything holds JAX's copy of a NumPy array, JAX reuses that copy, whatever precision is asked for later.
     """
+    if _conversions.get(None) is not None:
+        yield
+        return
     conversions: list[weakref.ref[Any]] = []
     token = _conversions.set(conversions)
     try:

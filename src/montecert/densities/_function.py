@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from montecert.densities._density import Density
+from montecert.densities._density import Density, Model
 from montecert.errors import InputError
 from montecert.rounding import Floats
 from montecert.variables import Variable, numbered
@@ -25,7 +25,7 @@ def _start(name: object, value: object) -> Floats:
     return array
 
 
-def from_function(function: Callable[[Any], Any], init: object) -> Density:
+def _from_function(function: Callable[[Any], Any], init: object) -> Density:
     """`function` takes values shaped as `init`: an array, whose draws are named "x", or a dict of arrays."""
     if init is None:
         raise InputError(
@@ -61,3 +61,21 @@ def from_function(function: Callable[[Any], Any], init: object) -> Density:
         lambda position: position,
         tuple(variables),
     )
+
+
+def density_of(model: object, init: Any) -> Density:
+    """Any model that `sample` takes, checked and flattened. Float64 must be on."""
+    if any(kind.__module__.startswith("pymc.") for kind in type(model).__mro__):
+        from montecert.densities.pymc import from_pymc
+
+        model = from_pymc(model)
+    if isinstance(model, Model):
+        if not isinstance(init, Mapping | None):
+            raise InputError("For a NumPyro or PyMC model, init must be a dict from variables' names to values.")
+        return model.density(init)
+    if not callable(model):
+        raise InputError(
+            "model must be a JAX log density, mc.from_numpyro(model, *args) or mc.from_pymc(model), "
+            f"not {type(model).__name__}."
+        )
+    return _from_function(model, init)

@@ -48,6 +48,8 @@ class Step:
     inputs: list[Value]
     outputs: list[Value]
     loop: Loop | None = None
+    # The outermost call that it lies in. JAX caches a call's steps, with no record of who makes it.
+    caller: "JaxprEqn | None" = None
 
     @property
     def name(self) -> str:
@@ -166,7 +168,7 @@ class _Flattener:
             self.data[result] = array
         return result
 
-    def flatten(self, closed: Any, inputs: Sequence[Value], steps: list[Step]) -> list[Value]:
+    def flatten(self, closed: Any, inputs: Sequence[Value], steps: list[Step], caller: Any = None) -> list[Value]:
         jaxpr = getattr(closed, "jaxpr", closed)
         known = dict(zip(jaxpr.constvars, map(self._datum, getattr(closed, "consts", [])), strict=True))
         known.update(zip(jaxpr.invars, inputs, strict=True))
@@ -179,7 +181,9 @@ class _Flattener:
             varying = any(argument.varying for argument in arguments)
             if name in _CALLS:
                 inner = equation.params.get("jaxpr") or equation.params["call_jaxpr"]
-                known.update(zip(equation.outvars, self.flatten(inner, arguments, steps), strict=True))
+                known.update(
+                    zip(equation.outvars, self.flatten(inner, arguments, steps, caller or equation), strict=True)
+                )
                 continue
             if not varying and (folded := self._folded(equation, arguments)):
                 known[equation.outvars[0]] = folded
@@ -194,8 +198,16 @@ class _Flattener:
                 loop = Loop(carried, slots, _needed(inside, results), results)
             outputs = [Value(one.aval.shape, one.aval.dtype, varying) for one in equation.outvars]
             known.update(zip(equation.outvars, outputs, strict=True))
-            steps.append(Step(equation, arguments, outputs, loop))
+            steps.append(Step(equation, arguments, outputs, loop, caller))
         return list(map(read, jaxpr.outvars))
+
+
+def inside(call: Step) -> Graph:
+    """The function that a step with a custom derivative computes."""
+    flattener, steps = _Flattener(), list[Step]()
+    inputs = [Value(one.shape, one.dtype, one.varying) for one in call.inputs]
+    outputs = flattener.flatten(call.equation.params["call_jaxpr"], inputs, steps, call.caller or call.equation)
+    return Graph(inputs, flattener.data, _needed(steps, outputs), outputs)
 
 
 def trace(function: Callable[..., Any], *shapes: tuple[int, ...]) -> Graph:

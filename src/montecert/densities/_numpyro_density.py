@@ -1,7 +1,7 @@
 """From a NumPyro model's trace to a `Density`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,8 +15,17 @@ from numpyro import distributions
 from numpyro.distributions import constraints
 
 from montecert.densities._density import Density
-from montecert.densities._numpyro_laws import excused, parameter_conditions, prior_of, unchecked, unwrapped
-from montecert.densities._numpyro_runs import Message, Runner, at_step, explained, free_shape, is_latent, prepare
+from montecert.densities._numpyro_laws import excused, ideal_law, parameter_conditions, prior_of, unchecked, unwrapped
+from montecert.densities._numpyro_runs import (
+    Message,
+    Runner,
+    at_step,
+    explained,
+    free_shape,
+    is_bounded,
+    is_latent,
+    prepare,
+)
 from montecert.densities._sites import Site, Sites, assemble
 from montecert.densities._sites_checks import (
     check_counted_once,
@@ -44,12 +53,18 @@ def numpyro_density(
     model: Callable[..., object], args: tuple[Any, ...], kwargs: Mapping[str, Any], init: Mapping[str, ArrayLike] | None
 ) -> Density:
     """Trace the model once for its shapes, and once for everything else."""
-    runner, shapes = prepare(model, args, kwargs)
+    return _density(*prepare(model, args, kwargs), init)
+
+
+def _density(runner: Runner, shapes: Mapping[str, Shape], init: Mapping[str, ArrayLike] | None) -> Density:
     observations: list[_Observation] = []
     program = Program(partial(_describe, runner, list(shapes), observations), list(shapes.values()))
     _check_data(program, observations)
     given = read_init(init, {site.name: site.value.shape for site in program.description.latents})
-    return assemble(program, _start(runner, given) if given else np.zeros(sum(program.sizes)))
+    start = _start(runner, given) if given and not runner.plain else np.zeros(sum(program.sizes))
+    return assemble(
+        program, start, None if runner.plain else partial(_density, replace(runner, plain=True), shapes, None)
+    )
 
 
 def _describe(
@@ -69,8 +84,11 @@ def _describe(
                 # integrate to one; masked, they would make the posterior improper.
                 spare = name.endswith("_unobserved") and name.removesuffix("unobserved") + "observed" in trace
                 _add_latent(sites, site, unchecked(site["fn"], masked=not spare), keep)
+                sites.disguised |= is_bounded(site)
+                if runner.plain and is_bounded(site):
+                    sites.conditions.append((name, keep(site["fn"].support(site["value"]))))
             else:
-                observations += _add_observed(sites, site, keep)
+                observations += _add_observed(sites, site, keep, ideal=runner.plain)
     return sites
 
 
@@ -86,6 +104,8 @@ def _add_deterministic(sites: Sites, site: Message, keep: Keep) -> None:
 
 def _add_latent(sites: Sites, site: Message, law: Any, keep: Keep) -> None:
     base, counted = unwrapped(law)
+    if counted is not None or isinstance(base, distributions.ImproperUniform):
+        sites.flat_priors.append(site["name"])
     if counted is None and (prior := prior_of(base, keep)):
         sites.priors[len(sites.latents)] = prior
     sites.latents.append(_site(site, keep(site["value"]), law.event_dim))
@@ -94,9 +114,12 @@ def _add_latent(sites: Sites, site: Message, law: Any, keep: Keep) -> None:
     sites.terms[site["name"]] = keep(total + (jnp.sum(log_jacobian) if log_jacobian.ndim else log_jacobian))
 
 
-def _add_observed(sites: Sites, site: Message, keep: Keep) -> list[_Observation]:
-    name, law, value = site["name"], unchecked(site["fn"]), site["value"]
+def _add_observed(sites: Sites, site: Message, keep: Keep, *, ideal: bool) -> list[_Observation]:
+    name, law, value = site["name"], unchecked(site["fn"], ideal=ideal), site["value"]
     base, counted = unwrapped(law)
+    sites.disguised |= ideal_law(base) is not None
+    if ideal and isinstance(base, distributions.BernoulliProbs | distributions.BinomialProbs) and ideal_law(base):
+        sites.notes.append(f"{name!r} has its mathematical law here, without NumPyro's clamp on chances near 0 and 1.")
     if not isinstance(value, Tracer):
         value = np.ma.filled(value.astype(float), np.nan) if np.ma.is_masked(value) else np.array(value)
         if value.dtype.kind not in "biuf":

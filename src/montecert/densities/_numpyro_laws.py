@@ -1,15 +1,17 @@
 """What can be read from a NumPyro distribution: its mask, its constraints and the form of its prior."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.core import Tracer
 from numpyro import distributions
 from numpyro.distributions import constraints
 
+from montecert.densities._ideal import binomial, failures_before
 from montecert.densities._sites_layers import Prior
 from montecert.densities._sites_program import Keep
 
@@ -39,14 +41,25 @@ def unwrapped(law: Any) -> tuple[Any, Any]:
     return law, counted
 
 
-def unchecked(law: Any, *, masked: bool = True) -> Any:
+def ideal_law(base: Any) -> Callable[[Any], Any] | None:
+    """The mathematical log probability, for a law whose own code hides its form."""
+    if type(base) in (distributions.BernoulliProbs, distributions.BinomialProbs):
+        return lambda value: binomial(value, base.probs, getattr(base, "total_count", 1))
+    if type(base) in (distributions.GammaPoisson, distributions.NegativeBinomial2):
+        return lambda value: failures_before(value, lax.logistic(jnp.log(base.rate)), base.concentration)
+    return None
+
+
+def unchecked(law: Any, *, masked: bool = True, ideal: bool = False) -> Any:
     """A copy that does not check its value against its support, which need not be done at every position."""
     if isinstance(law, distributions.MaskedDistribution) and not masked:
         return unchecked(law.base_dist, masked=False)
     law = copy(law)
     law._validate_args = False
     if isinstance(law, _WRAPPERS):
-        law.base_dist = unchecked(law.base_dist, masked=masked)
+        law.base_dist = unchecked(law.base_dist, masked=masked, ideal=ideal)
+    elif ideal and (log_probability := ideal_law(law)):
+        law.log_prob = log_probability
     return law
 
 

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpyro import handlers
-from numpyro.distributions import biject_to
+from numpyro.distributions import biject_to, constraints
+from numpyro.distributions.transforms import IdentityTransform
 
 from montecert.densities._sites_checks import discrete_latent, no_latents
 from montecert.densities._sites_program import Shape
@@ -33,6 +34,8 @@ class Runner:
     # Whether a pandas Series stays one, and whether JAX operations on data give numbers that Python can branch on.
     series: bool = False
     eager: bool = False
+    # Whether values in an interval go untransformed.
+    plain: bool = False
 
     def run(self, choose: Choose) -> dict[str, Message]:
         """The sample and deterministic sites. A latent one's "args" are its unconstrained value and log Jacobian."""
@@ -41,7 +44,7 @@ class Runner:
             _check_supported(site)
             if not is_latent(site):
                 return None
-            transform = _transform(site)
+            transform = IdentityTransform() if self.plain and is_bounded(site) else _transform(site)
             free = choose(site, transform)
             value = transform(free)
             # `scan` stacks "args" over its steps. A factor would be scaled, masked or repeated by the handlers.
@@ -116,6 +119,12 @@ def explained(subject: str) -> Iterator[None]:
 def is_latent(site: Message) -> bool:
     """Whether the site is one to sample."""
     return site["type"] == "sample" and not site["is_observed"]
+
+
+def is_bounded(site: Message) -> bool:
+    """Whether each entry of the site lies in an interval."""
+    support = site["fn"].support
+    return isinstance(getattr(support, "base_constraint", support), constraints.interval)
 
 
 def free_shape(site: Message, transform: Any) -> Shape:

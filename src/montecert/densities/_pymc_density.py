@@ -1,6 +1,7 @@
 """From a PyMC model's graphs to a `Density`."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,11 +11,13 @@ import pytensor.tensor as pt
 from jax import Array
 from numpy.typing import ArrayLike, NDArray
 from pymc.initial_point import make_initial_point_expression
+from pymc.model.transform.conditioning import remove_value_transforms
 from pytensor.scalar import Cast
 
 from montecert.densities._density import Density
+from montecert.densities._ideal import failures_before
 from montecert.densities._pymc_graphs import Evaluation
-from montecert.densities._pymc_priors import prior_graphs
+from montecert.densities._pymc_priors import is_bounded, is_flat, is_negative_binomial, prior_graphs
 from montecert.densities._pymc_rewrites import FOR_JAX, FOR_NUMPY, interpreting, rewritten, scalar_operation
 from montecert.densities._sites import Site, Sites, assemble
 from montecert.densities._sites_checks import (
@@ -32,22 +35,34 @@ from montecert.errors import InputError
 from montecert.rounding import Floats
 from montecert.variables import Axis, numbered
 
-# The graphs of a model, by their part ("term", "value", "data", "location" or "scale") and the site's name.
+# The graphs of a model, by their part (such as "term", "value", "data" or "scale") and the site's name.
 Graphs = dict[tuple[str, str], Any]
 
 
-def pymc_density(model: Any, init: Mapping[str, ArrayLike] | None) -> Density:
-    """Rewrite all of the model's graphs together, and trace them once."""
+def pymc_density(model: Any, init: Mapping[str, ArrayLike] | None, *, ideal: bool = False) -> Density:
+    """Rewrite all of the model's graphs together, and trace them once. `ideal` replaces laws that hide their form."""
     _check_latents(model)
     with interpreting():
         starts = _starts(model, init)
         # With every length known, the rewrites leave no arithmetic on shapes for JAX.
         inputs = [pt.tensor(dtype="float64", shape=start.shape) for start in starts]
         replacements = {old: _like(old, new) for old, new in zip(model.value_vars, inputs, strict=True)}
-        graphs, kinds = _graphs(model)
+        graphs, kinds = _graphs(model, ideal=ideal)
         graphs = dict(zip(graphs, rewritten(list(graphs.values()), replacements, FOR_JAX), strict=True))
         program = Program(partial(_describe, model, graphs, kinds, inputs), [start.shape for start in starts])
-    return assemble(program, np.concatenate([start.ravel() for start in starts], dtype=np.float64))
+    return assemble(
+        program,
+        np.concatenate([start.ravel() for start in starts], dtype=np.float64),
+        None if ideal else partial(_plain_density, model),
+    )
+
+
+def _plain_density(model: Any) -> Density:
+    if bounded := [variable.name for variable in model.free_RVs if is_bounded(model, variable)]:
+        # PyMC cannot copy a model that has initial values.
+        with suppress(NotImplementedError):
+            model = remove_value_transforms(model, bounded)
+    return pymc_density(model, None, ideal=True)
 
 
 def _check_latents(model: Any) -> None:
@@ -90,13 +105,15 @@ def _initial_point(model: Any, given: Mapping[str, Floats]) -> tuple[dict[str, N
     return dict(zip(names, arrays, strict=False)), dict(zip(names, arrays[len(names) :], strict=True))
 
 
-def _graphs(model: Any) -> tuple[Graphs, dict[str, Any]]:
+def _graphs(model: Any, *, ideal: bool) -> tuple[Graphs, dict[str, Any]]:
     """The graphs, as functions of the value variables, and the kind of each prior that they describe."""
     random: Graphs = {("value", variable.name): variable for variable in model.free_RVs + model.deterministics}
     kinds = {}
     for variable in model.free_RVs:
         if prior := prior_graphs(model, variable):
             kinds[variable.name], random["location", variable.name], random["scale", variable.name] = prior
+    for variable in filter(is_negative_binomial, model.observed_RVs if ideal else []):
+        random["shape", variable.name], random["chance", variable.name] = variable.owner.op.dist_params(variable.owner)
     graphs = dict(zip(random, model.replace_rvs_by_values(list(random.values())), strict=True))
     for variable in model.observed_RVs:
         data = model.rvs_to_values[variable]
@@ -132,7 +149,13 @@ def _describe(
 ) -> Sites:
     evaluate = Evaluation(dict(zip(inputs, arrays, strict=True)))
     found = {(part, name): evaluate(graph, name) for (part, name), graph in graphs.items()}
+    for name in [name for part, name in found if part == "chance"]:
+        found["term", name] = failures_before(*(found[part, name] for part in ("data", "chance", "shape")))
     sites = Sites()
+    sites.flat_priors = [variable.name for variable in model.free_RVs if is_flat(variable)]
+    sites.disguised = any(is_bounded(model, one) for one in model.free_RVs) or any(
+        map(is_negative_binomial, model.observed_RVs)
+    )
     for place, variable in enumerate(model.free_RVs):
         name = variable.name
         sites.latents.append(_site(model, name, keep(found["value", name])))

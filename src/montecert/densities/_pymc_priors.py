@@ -1,8 +1,10 @@
-"""The PyMC priors that can make a layer."""
+"""What can be read from a PyMC distribution: its kind, and the form of a prior that can make a layer."""
 
 from typing import Any, Literal
 
 import pytensor.tensor as pt
+from pymc import Flat, HalfFlat, NegativeBinomial
+from pymc.distributions.transforms import _default_transform
 from pytensor.graph import ancestors
 
 Kind = Literal["shifted", "stretched", "correlated"]
@@ -19,6 +21,26 @@ _FORMS: dict[tuple[str, str | None], tuple[Kind, int | None, int]] = {
     },
     **{(name, None): ("correlated", -2, -1) for name in ("multivariate_normal", "multivariate_studentt")},
 }
+
+
+def is_flat(variable: Any) -> bool:
+    """Whether its prior is improper."""
+    return isinstance(getattr(variable.owner.op, "core_op", variable.owner.op), Flat | HalfFlat)
+
+
+def is_negative_binomial(variable: Any) -> bool:
+    """Whether it has that law."""
+    return type(variable.owner.op) is type(NegativeBinomial.rv_op)
+
+
+def is_bounded(model: Any, variable: Any) -> bool:
+    """Whether it has PyMC's own transform for an interval. One that the user gave may narrow the support."""
+    transform = model.rvs_to_transforms.get(variable)
+    if getattr(transform, "name", "") not in ("interval", "logodds"):
+        return False
+    default = _default_transform(variable.owner.op, variable)
+    codes = [getattr(getattr(one, "args_fn", None), "__code__", None) for one in (transform, default)]
+    return transform is default or (codes[0] is not None and codes[0] is codes[1])
 
 
 def prior_graphs(model: Any, variable: Any) -> tuple[Kind, Any, Any] | None:

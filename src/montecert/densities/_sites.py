@@ -40,9 +40,12 @@ class Sites:
     terms: dict[str, Output] = field(default_factory=dict)
     conditions: list[tuple[str, Output]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    flat_priors: list[str] = field(default_factory=list)
+    # Whether the model has a plain form that differs.
+    disguised: bool = False
 
 
-def assemble(program: Program[Sites], start: Floats) -> Density:
+def assemble(program: Program[Sites], start: Floats, plain: Callable[[], Density] | None) -> Density:
     """The density whose functions replay parts of the program."""
     sites = program.description
     reported = sites.latents + sites.deterministics
@@ -77,6 +80,8 @@ def assemble(program: Program[Sites], start: Floats) -> Density:
         observed=observed,
         terms=terms,
         notes=tuple(sites.notes),
+        flat_priors=tuple(sites.flat_priors),
+        plain=plain if sites.disguised else None,
     )
 
 

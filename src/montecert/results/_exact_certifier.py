@@ -26,9 +26,9 @@ class ExactCertifier(Certifier):
     quantile_theorem = "order statistics of independent draws, with binomial ranks"
     probability_theorem = "the Clopper-Pearson interval"
 
-    def __init__(self, draws: Draws, run: Run, flat_priors: tuple[str, ...]) -> None:
+    def __init__(self, draws: Draws, run: Run) -> None:
         super().__init__(draws, run.hypotheses)
-        self._run, self._flat_priors = run, flat_priors
+        self._run, self._flat_priors = run, run.flat_priors
 
     def _quantile_ends(self, rows: Sequence[int], ordered: Floats, level: float, miss: float) -> Floats:
         return order_statistics(ordered, np.array([quantile_ranks(self._draws.count, level, miss)]))
@@ -37,13 +37,13 @@ class ExactCertifier(Certifier):
         return proportion_interval(int(truths.sum()), len(truths), miss)
 
     def has_mean(self, name: str) -> bool:
-        return self._run.log_concave or name in self._run.spreads
+        return name in self._run.log_concave or name in self._run.spreads
 
     def mean(self, name: str, row: int, share: Share) -> Certificate:
         run, values, (miss, confidence) = self._run, self._draws.values_by_position[row], share
         # The first tenth only says where to clip the rest.
         pilot, rest = np.split(values, [math.ceil(len(values) / 10)])
-        if run.log_concave:
+        if name in run.log_concave:
             lower, upper = log_concave_mean_interval(rest, pilot, miss)
             theorem = "empirical Bernstein for the clipped mean, with log-concave tails"
             fact = "the posterior is log-concave"
@@ -72,7 +72,7 @@ class ExactCertifier(Certifier):
         rates = waiting_interval(self._draws.count, run.proposals, miss)
         lower, upper = (run.log_bound + math.log(rate) for rate in rates)
         margin = run.evidence_margin
-        hypotheses = (*run.hypotheses, Hypothesis("every prior is proper", Status.CHECKED))
+        hypotheses = (*run.hypotheses, Hypothesis("no prior is flat", Status.CHECKED))
         theorem = "the envelope's mass, with an exact negative binomial interval for the acceptance rate"
         return Certificate("log_evidence", lower - margin, upper + margin, confidence, theorem, hypotheses)
 

@@ -102,7 +102,7 @@ class Posterior:
 
         if isinstance(self._run, ChainRun):
             return ChainCertifier(self.draws, self._run)
-        return ExactCertifier(self.draws, self._run, self._description.flat_priors if self._description else ())
+        return ExactCertifier(self.draws, self._run)
 
     @cached_property
     def _ordered(self) -> Floats:
@@ -171,7 +171,7 @@ class Posterior:
         row = self.draws.position(name)
         if not self._certifier.has_mean(name):
             raise InputError(
-                f"The mean of {name!r} cannot be certified: the posterior is not known to be log-concave, "
+                f"The mean of {name!r} cannot be certified: its law is not known to be log-concave, "
                 "and the envelope does not bound this parameter's tails. Use its quantiles."
             )
         return self._certifier.mean(name, row, self._alone(confidence))

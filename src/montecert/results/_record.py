@@ -1,7 +1,7 @@
 """What a run hands over, besides its draws."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
 from numpy.typing import ArrayLike
@@ -29,7 +29,6 @@ class Run:
 
     # Exact draws leave nothing to diagnose, and use no gradient of the log density.
     reliable: ClassVar[bool] = True
-    notes: ClassVar[tuple[str, ...]] = ()
     gradient_evaluations: ClassVar[int] = 0
     divergences: ClassVar[int] = 0
     modes: ClassVar[tuple[Mode, ...]] = ()
@@ -44,9 +43,12 @@ class Run:
     evidence_margin: float
     # The acceptance rate before the run, which is independent of its draws.
     pilot_acceptance: float
-    log_concave: bool
-    # Where the envelope puts each parameter, if it can say and the posterior is not log-concave.
-    spreads: dict[str, "Spread"]
+    # The scalars whose own law is known to be log-concave, and where the envelope puts others, if it can say.
+    log_concave: frozenset[str] = frozenset()
+    spreads: Mapping[str, "Spread"] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    # The variables whose priors are improper, which leaves the evidence undefined.
+    flat_priors: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

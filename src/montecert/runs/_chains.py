@@ -49,8 +49,6 @@ def by_chains(
         nullcontext(request.executor) if request.executor else ThreadPoolExecutor(max(2, cores())) as pool,
     ):
         density = retrying(build)
-        if request.pointwise and not (density.observed and density.observed.variables):
-            raise InputError("log_likelihood needs a model with observations: a formula, or a NumPyro or PyMC model.")
         chains = run_chains(density, options, pool, np.random.SeedSequence(request.seed))
     names = [name for variable in sorted(density.variables, key=lambda one: one.start) for name in variable.scalars]
     values = chains.values.reshape(len(chains.values), -1)

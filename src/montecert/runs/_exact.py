@@ -1,5 +1,7 @@
 """From a target to its draws, by rejection from a proved envelope."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from montecert.exact import ROUTES, Envelope, Spread, duration, plan
@@ -22,8 +24,8 @@ def _spreads(envelope: Envelope, target: Target, description: Description) -> di
     return spreads
 
 
-def by_envelope(target: Target, description: Description, request: Request) -> tuple[Floats, Run]:
-    """The draws, one in each column, and their record. If no route is affordable, raise `NoExactRouteError`."""
+def by_envelope(target: Target, request: Request) -> tuple[Floats, Envelope, Run]:
+    """The draws as columns, their envelope and record. With no affordable route, raise `NoExactRouteError`."""
     draws = request.draws
     planning, drawing = np.random.SeedSequence(request.seed).spawn(2)
     chosen = plan(target, draws, request.budget, planning, (request.method,) if request.method in ROUTES else ROUTES)
@@ -33,8 +35,6 @@ def by_envelope(target: Target, description: Description, request: Request) -> t
         f"about {duration(chosen.work * draws)} of work."
     )
     points, proposals = drive(chosen, draws, drawing, request.executor, request.progress)
-    fixed = len(description.uncentring)
-    points[:fixed] = description.uncentring @ points[:fixed]
     run = Run(
         method=envelope.method,
         seed=request.seed,
@@ -44,7 +44,15 @@ def by_envelope(target: Target, description: Description, request: Request) -> t
         log_bound=envelope.log_bound,
         evidence_margin=envelope.evidence_margin,
         pilot_acceptance=chosen.acceptance,
-        log_concave=target.log_concave,
-        spreads={} if target.log_concave else _spreads(envelope, target, description),
     )
-    return points, run
+    return points, envelope, run
+
+
+def formula_draws(target: Target, description: Description, request: Request) -> tuple[Floats, Run]:
+    """The same for a formula, whose coefficients the description names."""
+    points, envelope, run = by_envelope(target, request)
+    fixed, run = len(description.uncentring), replace(run, flat_priors=description.flat_priors)
+    points[:fixed] = description.uncentring @ points[:fixed]
+    if not target.log_concave:
+        return points, replace(run, spreads=_spreads(envelope, target, description))
+    return points, replace(run, log_concave=frozenset(name for one in description.variables for name in one.scalars))

@@ -11,10 +11,11 @@ from numbers import Integral, Real
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from montecert.errors import InputError, suggestion
+from montecert.errors import InputError, NoExactRouteError, suggestion
 from montecert.results import check_fraction
 
 _MOST_CHAINS = 4096
+_METHODS = ("auto", "exact", "mcmc")
 
 
 def cores() -> int:
@@ -53,10 +54,16 @@ class Request:
     progress: Callable[[str], None]
 
 
+def fallback_note(error: NoExactRouteError, request: Request) -> str:
+    """The note that says why MCMC is used. If an exact method was asked for, raise the error instead."""
+    if request.method != "auto":
+        raise error
+    return f"{error} MCMC was used instead, so the grade is estimated."
+
+
 def checked_request(
     *,
     method: str,
-    routes: tuple[str, ...],
     draws: int,
     confidence: float,
     seed: int | None,
@@ -66,9 +73,15 @@ def checked_request(
     executor: Executor | None,
     progress: Callable[[str], None] | None,
 ) -> Request:
-    """The request, with a fresh seed if it has none. `routes` are the exact methods that can be named."""
-    if method not in (methods := ("auto", "exact", "mcmc", *routes)):
-        raise InputError(f"There is no method {method!r}. {suggestion(str(method), methods)}")
+    """The request, with a fresh seed if it has none."""
+    if method not in _METHODS:
+        # This loads SciPy, which chains do not need.
+        from montecert.exact import ROUTES
+
+        if method not in ROUTES:
+            raise InputError(f"There is no method {method!r}. {suggestion(str(method), (*_METHODS, *ROUTES))}")
+    if chains is not None and method not in ("auto", "mcmc"):
+        raise InputError(f"chains applies only to MCMC, not to the method {method!r}.")
     if not isinstance(budget, Real) or not budget > 0:
         raise InputError(f"budget must be a positive number of seconds, not {budget!r}.")
     if chains is not None and (_whole(chains, "chains", 4) % 4 or chains > _MOST_CHAINS):
@@ -78,7 +91,7 @@ def checked_request(
     if progress is not None and not callable(progress):
         raise InputError(f"progress must be a function that takes a line of text, such as print, not {progress!r}.")
     return Request(
-        method,
+        method if chains is None else "mcmc",
         _whole(draws, "draws", 2),
         check_fraction(confidence, "confidence"),
         secrets.randbits(32) if seed is None else _whole(seed, "seed", 0),

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 
-from montecert.errors import InputError, NoExactRouteError
-from montecert.exact import ROUTES
+from montecert.errors import NoExactRouteError
 from montecert.models.regression import Data, FileFormat, Regression, build_regression
 from montecert.results import Draws, Posterior
-from montecert.runs._exact import by_envelope
-from montecert.runs._request import Request, checked_request, tuned_process
+from montecert.runs._exact import formula_draws
+from montecert.runs._request import Request, checked_request, fallback_note, tuned_process
 from montecert.variables import check_size
 
 __all__ = ["fit"]
@@ -17,7 +16,7 @@ __all__ = ["fit"]
 def _exact(regression: Regression, request: Request) -> Posterior:
     target, description = regression.target(), regression.description
     check_size(request.draws, target.dimension + request.pointwise * description.rows)
-    points, run = by_envelope(target, description, request)
+    points, run = formula_draws(target, description, request)
     pointwise = None
     if request.pointwise:
         from montecert.runs._chains import pointwise_of
@@ -60,7 +59,7 @@ def fit(
         method: "auto", "mcmc", "exact" for the cheapest exact route, or "transport", "ellipsoid" or "variance-boxes".
         confidence: The chance that all the listed certificates hold.
         seed: Fixes the draws. Without one, a fresh seed is made and recorded.
-        chains: How many chains to run, a multiple of 4. It needs method="mcmc".
+        chains: How many chains to run, a multiple of 4. It selects MCMC.
         log_likelihood: Also keep each row's log likelihood at each draw, as ArviZ's LOO needs.
         drop_missing: Drop and count the rows that lack a used value, instead of refusing them.
         budget: In predicted seconds of one core: the most work for an exact route, and for lengthening MCMC.
@@ -77,7 +76,6 @@ def fit(
     """
     request = checked_request(
         method=method,
-        routes=ROUTES,
         draws=draws,
         confidence=confidence,
         seed=seed,
@@ -87,21 +85,17 @@ def fit(
         executor=executor,
         progress=progress,
     )
-    if chains is not None and method != "mcmc":
-        raise InputError('chains applies only to MCMC, so it needs method="mcmc".')
     with tuned_process():
         form = FileFormat(separator, decimal, encoding)
         regression = build_regression(
             formula, data, family=family, link=link, priors=priors, drop_missing=drop_missing, form=form
         )
         notes = []
-        if method != "mcmc":
+        if request.method != "mcmc":
             try:
                 return _exact(regression, request)
             except NoExactRouteError as error:
-                if method != "auto":
-                    raise
-                notes.append(f"{error} MCMC was used instead, so the grade is estimated.")
+                notes.append(fallback_note(error, request))
         from montecert.runs._chains import by_chains
 
         return by_chains(regression.density, request, regression.description, notes=notes)

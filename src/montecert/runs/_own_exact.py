@@ -1,0 +1,94 @@
+"""Exact draws from a user's own model, where its structure can be read."""
+
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+
+from montecert.chains.engine import HARMLESS, Batched, Readout
+from montecert.densities import Density, Graph, check_graph, check_indices, perturbed, possible_rounding, trace
+from montecert.errors import NoExactRouteError
+from montecert.results import Draws, Pointwise, Posterior
+from montecert.rounding import Floats
+from montecert.runs._exact import by_envelope
+from montecert.runs._request import Request
+from montecert.structure import READ, Reading, audit, readings
+from montecert.variables import check_size
+
+_AUDITED, _MOST_SPREADS = 64, 200
+
+
+def _rounding_notes(graph: Graph, program: Batched, positions: Floats, own: Floats) -> list[str]:
+    """No posterior mean moves by more standard deviations than the log density's change has."""
+    arrays, generator = list(graph.data.values()), np.random.default_rng(0)
+    if all(loss is None for loss in map(possible_rounding, arrays)):
+        return []
+    changes = [program(positions, [], 1, perturbed(arrays, generator))[0] - own for _ in range(6)]
+    # Rounding errs by a quarter of the step tried.
+    if not np.std(changes, axis=1).mean() / 4 <= HARMLESS:
+        raise NoExactRouteError("some data were already rounded to float32, by enough to matter")
+    narrow = any(array.dtype.itemsize < 8 and possible_rounding(array) is not None for array in arrays)
+    return ["Some data were already rounded to float32, by too little to matter here."] if narrow else []
+
+
+def _posterior(
+    density: Density, graph: Graph, reading: Reading, request: Request, pool: Executor, *, given: bool
+) -> Posterior:
+    names = [name for variable in sorted(density.variables, key=lambda one: one.start) for name in variable.scalars]
+    readout = Readout(density, (), pool, pointwise=request.pointwise)
+    check_indices(density, [graph, readout.graph])
+    check_size(request.draws, readout.size)
+    # Both programs compile while the draws are made.
+    program = Batched(graph, pool, _AUDITED)
+    points, envelope, run = by_envelope(reading.target, request)
+    positions, log_jacobian = reading.positions(points)
+    audited = positions[:, :_AUDITED]
+    if given and not np.isfinite(program(density.start[:, None], [], 1)[0]).all():
+        raise NoExactRouteError("the log density is not finite at init")
+    (own,) = program(audited, [], 1)
+    notes = _rounding_notes(graph, program, audited, own)
+    constant, margin = audit(reading.target, points[:, :_AUDITED], own + log_jacobian[:_AUDITED])
+    values = readout.values(positions, np.zeros(readout.graph.inputs[1].shape))
+    if np.isnan(values).any():
+        raise NoExactRouteError("some reported values are NaN")
+    rows, directions, offsets = reading.linear_values(trace(density.values, density.start.shape))
+    concave = frozenset(names[row] for row in rows) if reading.target.log_concave else frozenset[str]()
+    spreads = {}
+    for row, direction in list(zip(rows[offsets == 0], directions[offsets == 0], strict=True))[
+        : 0 if concave else _MOST_SPREADS
+    ]:
+        if direction.any() and (spread := envelope.spread(direction)):
+            spreads[names[row]] = spread
+    run = replace(
+        run,
+        hypotheses=(READ, *run.hypotheses),
+        log_bound=run.log_bound + constant,
+        evidence_margin=run.evidence_margin + margin,
+        log_concave=concave,
+        spreads=spreads,
+        notes=(*density.notes, *notes),
+        flat_priors=density.flat_priors,
+    )
+    observed = density.observed if request.pointwise else None
+    pointwise = Pointwise(values[len(names) :], observed.variables, observed.data) if observed else None
+    return Posterior(Draws(values[: len(names)], density.variables), None, run, pointwise)
+
+
+def _cause(error: NoExactRouteError) -> str:
+    return str(error).removeprefix("No exact route").removeprefix(": ").strip().removesuffix(".")
+
+
+def exactly(density: Density, request: Request, *, start_given: bool) -> Posterior:
+    """Draw by the first reading that has an affordable route, or raise `NoExactRouteError`. Float64 must be on."""
+    density = density.plain() if density.plain else density
+    graph, causes = trace(density.log_density, density.start.shape), []
+    check_graph(graph)
+    with np.errstate(all="ignore"), ThreadPoolExecutor(2) as pool:
+        for reading in readings(density, graph):
+            try:
+                if isinstance(reading, NoExactRouteError):
+                    raise reading
+                return _posterior(density, graph, reading, request, pool, given=start_given)
+            except NoExactRouteError as error:
+                causes.append(_cause(error))
+    raise NoExactRouteError(f"No exact route: {'; '.join(causes)}.")

@@ -1,0 +1,217 @@
+"""Run a graph on symbolic scalars."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import methodcaller
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import log_ndtr, ndtr
+from scipy import special
+
+from montecert.densities import ELEMENTWISE, Graph, Step, Value, bind, fold, inside, negative_binomial, trace
+from montecert.structure._algebra import Rule, cases
+from montecert.structure._atoms import Line
+from montecert.structure._logic import Logic, negation
+
+# The most terms that one step may make.
+_MOST_TERMS = 30_000_000
+# For each step that only moves entries, its operands that are moved. The others are indices.
+_MOVES = {
+    **dict.fromkeys(("broadcast_in_dim", "concatenate", "pad", "reshape", "rev", "slice", "split"), slice(None)),
+    **dict.fromkeys(("squeeze", "stack", "tile", "transpose", "unstack"), slice(None)),
+    **{"gather": slice(1), "dynamic_slice": slice(1), "dynamic_update_slice": slice(2), "scatter": slice(0, 3, 2)},
+}
+# For other linear steps, the operands in which they are linear.
+_LINEAR = {"cumsum": [0], "reduce_window_sum": [0], "triangular_solve": [1], "scatter-add": [0, 2]}
+# XLA would take a hundredth of a second to compile each of these.
+_IN_NUMPY: dict[str, Callable[..., Any]] = {
+    "lgamma": lambda array, **_: special.gammaln(array),
+    "transpose": lambda array, permutation, **_: array.transpose(permutation),
+    "slice": lambda array, start_indices, limit_indices, strides, **_: array[
+        tuple(map(slice, start_indices, limit_indices, strides or [1] * array.ndim))
+    ],
+    "reduce_sum": lambda array, axes, **_: array.sum(axes),
+    "reduce_and": lambda array, axes, **_: np.bitwise_and.reduce(array, axes),
+    "xor": lambda left, right, **_: left ^ right,
+}
+
+
+def _evaluate(step: Step, arrays: Sequence[Any], dtype: Any = None, **changes: Any) -> list[Any]:
+    """The step's results on plain arrays."""
+    name, parameters, result = step.name, step.equation.params, step.outputs[0]
+    dtype, shapes = dtype or result.dtype, [value.shape for value in (*step.inputs, result)]
+    if name in _IN_NUMPY:
+        return [np.asarray(_IN_NUMPY[name](*arrays, **parameters), dtype)]
+    if len(step.outputs) == 1 and (folded := fold(name, parameters, arrays, shapes, dtype)) is not None:
+        return [np.broadcast_to(folded, result.shape)]
+    return [np.asarray(one) for one in bind(step, arrays, **changes)]
+
+
+def _is_call_of(step: Step, function: Callable[..., Any]) -> bool:
+    """Whether a step holds the very code that the function has. Its name is only a hint."""
+    code = step.equation.params["call_jaxpr"]
+    if function.__name__ not in getattr(code, "jaxpr", code).debug_info.func_name:
+        return False
+    reference = trace(function, *(value.shape for value in step.inputs)).steps
+    return len(reference) == 1 and str(reference[0].equation.params.get("call_jaxpr")) == str(code)
+
+
+class Interpreter(Logic):
+    """Reads graphs. A step that it does not know gives opaque atoms, so reading never fails."""
+
+    def read(self, graph: Graph, *inputs: Any) -> list[Line]:
+        """The outputs, for inputs that are symbolic or plain arrays."""
+        known: dict[Value, Any] = dict(zip(graph.inputs, inputs, strict=True)) | graph.data
+
+        def look_up(value: Value) -> Any:
+            found = known.get(value, value.literal)
+            return found if isinstance(found, Line) else np.broadcast_to(found, value.shape)
+
+        for step in graph.steps:
+            self.step, results = step, None
+            if not step.loop and all(isinstance(value.dtype, np.dtype) for value in (*step.inputs, *step.outputs)):
+                arguments = list(map(look_up, step.inputs))
+                symbolic = any(isinstance(one, Line) for one in arguments)
+                results = self._apply(step, arguments) if symbolic else _evaluate(step, arguments)
+            for at, value in enumerate(step.outputs):
+                result = results[at] if results else self.opaque(math.prod(value.shape))
+                if isinstance(result, Line):
+                    result = result.moved(methodcaller("reshape", value.shape))
+                    result = result.offset.astype(value.dtype) if result.fixed.all() and results else result
+                known[value] = result
+        return [_line(look_up(value)) for value in graph.outputs]
+
+    def _apply(self, step: Step, arguments: list[Any]) -> list[Line] | None:
+        name, parameters = step.name, step.equation.params
+        if any(value.dtype not in (np.float64, bool) for value in step.outputs):
+            return None
+        if name in ("custom_jvp_call", "custom_vjp_call"):
+            return self._call(step, arguments)
+        if name in ELEMENTWISE:
+            return self._entrywise(step, self._rule(step, arguments), arguments)
+        if name in _MOVES:
+            return self._move(step, arguments)
+        if name in ("reduce_sum", "reduce_and", "reduce_or"):
+            axes, size = parameters["axes"], math.prod(step.outputs[0].shape)
+            rows = arguments[0].moved(lambda part: np.moveaxis(part, axes, range(-len(axes), 0)).reshape(size, -1))
+            if name == "reduce_or":
+                return [negation(self.every(negation(rows)))]
+            return [self.sums(rows) if name == "reduce_sum" else self.every(rows)]
+        if name == "dot_general":
+            return self._dot(step, *map(_line, arguments))
+        return self._linear(step, arguments) if name in _LINEAR else None
+
+    def _call(self, step: Step, arguments: list[Any]) -> list[Line] | None:
+        forms: list[tuple[Callable[..., Any], int, Rule]] = [
+            (log_ndtr, 1, lambda line: -self.probit(line)),
+            (ndtr, 1, self.normal_cdf),
+            (negative_binomial, 3, self.negative_binomial),
+        ]
+        for function, arity, rule in forms:
+            if step.name == "custom_jvp_call" and len(arguments) == arity and _is_call_of(step, function):
+                return self._entrywise(step, rule, arguments)
+        return self.read(inside(step), *arguments)
+
+    def _entrywise(self, step: Step, rule: Rule | None, arguments: list[Any]) -> list[Line] | None:
+        shape = step.outputs[0].shape
+        flat = (_line(one).moved(lambda part: np.broadcast_to(part, shape).ravel()) for one in arguments)
+        return [rule(*flat)] if rule else None
+
+    def _rule(self, step: Step, arguments: list[Any]) -> Rule | None:
+        name, logical = step.name, step.outputs[0].dtype == bool
+        if name == "convert_element_type" and logical:
+            return lambda line: negation(self.equal(line, Line.constant(np.zeros(len(line)))))
+        if name == "select_n":
+            return self.select if step.inputs[0].dtype == bool and len(arguments) == 3 else None
+        if name == "integer_pow":
+            return partial(self.power, exponent=step.equation.params["y"])
+        if name == "pow" and not isinstance(arguments[1], Line) and len(powers := np.unique(arguments[1])) == 1:
+            return lambda line, _: self.power(line, float(powers[0]))
+        rules: dict[str, Rule] = {
+            **dict.fromkeys(("convert_element_type", "copy", "stop_gradient"), lambda line: line),
+            **{"add": self.add, "add_any": self.add, "mul": self.multiply, "div": self.divide, "max": self.maximum},
+            **{"exp": self.exp, "log": self.log, "logistic": self.logistic, "erfc": self.erfc, "sign": self.sign},
+            **{"square": self.square, "abs": self.absolute, "eq": self.equal, "is_finite": self.finite},
+            **{"and": self.both, "or": self.either, "not": negation, "neg": Line.__neg__},
+            "sub": lambda left, right: self.add(left, -right),
+            "min": lambda left, right: -self.maximum(-left, -right),
+            "clamp": lambda low, line, high: -self.maximum(-self.maximum(line, low), -high),
+            "sqrt": partial(self.power, exponent=0.5),
+            "rsqrt": partial(self.power, exponent=-0.5),
+            "log1p": lambda line: self.log(line.plus(1.0)),
+            "expm1": lambda line: self.exp(line).plus(-1.0),
+            "erf": lambda line: self.erfc(-line).plus(-1.0),
+            "gt": partial(self.greater, strictly=True),
+            "ge": partial(self.greater, strictly=False),
+            "lt": lambda left, right: self.greater(right, left, strictly=True),
+            "le": lambda left, right: self.greater(right, left, strictly=False),
+            "ne": lambda left, right: negation(self.equal(left, right)),
+            "xor": lambda left, right: negation(self.equal(left, right)),
+        }
+        if name in rules or logical:
+            return rules.get(name)
+        other = self.other(lambda *arrays: bind(step, arrays)[0])
+
+        def plain(*lines: Line) -> Line:
+            return Line.constant(bind(step, [line.offset for line in lines])[0])
+
+        if any(value.dtype != np.float64 for value in step.inputs):
+            return None
+        return lambda *lines: cases(lines, (np.all([line.fixed for line in lines], axis=0), plain), (True, other))
+
+    def _move(self, step: Step, arguments: list[Any]) -> list[Line] | None:
+        """The step itself, run on the entries' numbers, says where each one goes."""
+        moved = range(len(arguments))[_MOVES[step.name]]
+        if any(isinstance(one, Line) and at not in moved for at, one in enumerate(arguments)):
+            return None
+        entries, arrays, start = Line.joined(_line(arguments[at]).moved(np.ravel) for at in moved), list(arguments), 0
+        for at in moved:
+            size = math.prod(shape := step.inputs[at].shape)
+            arrays[at], start = np.arange(start, start + size, dtype=np.float64).reshape(shape), start + size
+        changes = {"fill_value": np.nan} if step.name == "gather" else {}
+        places = _evaluate(step, arrays, np.dtype(np.float64), **changes)
+        return None if np.isnan(places[0]).any() else [entries[one.astype(np.intp)] for one in places]
+
+    def _dot(self, step: Step, left: Line, right: Line) -> list[Line] | None:
+        summed, batched = step.equation.params["dimension_numbers"]
+        depth = math.prod(left.atom.shape[axis] for axis in summed[0])
+        batch, size = math.prod(left.atom.shape[axis] for axis in batched[0]), math.prod(step.outputs[0].shape)
+        if not 0 < size * depth <= _MOST_TERMS:
+            return None
+        sides = []
+        for line, last, first in zip((left, right), summed, batched, strict=True):
+            order = [*first, *(axis for axis in range(line.atom.ndim) if axis not in (*first, *last)), *last]
+            sides.append(line.moved(lambda part, order=order: part.transpose(order).reshape(batch, -1, depth)))
+        shape = batch, sides[0].atom.shape[1], sides[1].atom.shape[1], depth
+        pair = (
+            one.moved(lambda part: np.broadcast_to(part, shape).ravel())
+            for one in (sides[0][:, :, None], sides[1][:, None])
+        )
+        return [self.sums(self.multiply(*pair).moved(lambda part: part.reshape(size, depth)))]
+
+    def _linear(self, step: Step, arguments: list[Any]) -> list[Line] | None:
+        """A step that is known to be linear is given by its Jacobian."""
+        linear, size = _LINEAR[step.name], math.prod(step.outputs[0].shape)
+        entries = Line.joined(_line(arguments[at]).moved(np.ravel) for at in linear)
+        if any(isinstance(one, Line) and at not in linear for at, one in enumerate(arguments)):
+            return None
+        if not 0 < len(entries) * max(size, len(entries)) <= _MOST_TERMS:
+            return None
+
+        def applied(flat: Any) -> Any:
+            arrays = list(arguments)
+            for at in linear:
+                part, flat = jnp.split(flat, [math.prod(step.inputs[at].shape)])
+                arrays[at] = part.reshape(step.inputs[at].shape)
+            return bind(step, arrays)[0].ravel()
+
+        matrix = np.asarray(jax.jit(jax.vmap(applied, out_axes=1))(np.eye(len(entries))))
+        return [self.sums(entries.moved(lambda part: np.broadcast_to(part, matrix.shape)).times(matrix))]
+
+
+def _line(array: Any) -> Line:
+    return array if isinstance(array, Line) else Line.constant(array)

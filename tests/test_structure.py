@@ -1,0 +1,314 @@
+"""Reading bare JAX functions: what is proved is the function as written, and near misses are not proved."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.scipy import special
+from jax.scipy import stats as laws
+from read_back import first_reading
+from scipy import stats
+from scipy.special import logsumexp
+
+import montecert as mc
+from montecert.errors import NoExactRouteError
+from montecert.models import GaussianModel, GroupedModel, RidgeSum
+
+normal, softplus, sigmoid = laws.norm.logpdf, jax.nn.softplus, jax.nn.sigmoid
+generator = np.random.default_rng(1)
+X = np.c_[np.ones(30), generator.normal(size=30)]
+Y, COUNTS, REAL = 1.0 * (generator.random(30) < 0.6), generator.poisson(3, 30), generator.normal(1, 2, 30).round()
+GROUP, OTHER, WEIGHTS = np.arange(30) % 5, np.arange(30) // 10, generator.uniform(0.2, 2, 30)
+EFFECTS, ERRORS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12]), np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
+
+
+def regression(rows):
+    return lambda b: rows(X @ b).sum() + normal(b, 0, 2).sum()
+
+
+def logistic(t):
+    return Y * t - softplus(t)
+
+
+KNOWN = {
+    "softplus": logistic,
+    "logaddexp": lambda t: -jnp.logaddexp(0, (1 - 2 * Y) * t),
+    "log sigmoid": lambda t: Y * jax.nn.log_sigmoid(t) + (1 - Y) * jax.nn.log_sigmoid(-t),
+    "chances": lambda t: laws.bernoulli.logpmf(Y, sigmoid(t)),
+    "by hand": lambda t: jnp.log(jnp.where(Y == 1, 1 / (1 + jnp.exp(-t)), 1 - jnp.exp(t) / (1 + jnp.exp(t)))),
+    "cross entropy": lambda t: -(jnp.maximum(t, 0) - t * Y + jnp.log1p(jnp.exp(-jnp.abs(t)))),
+    "masked and weighted": lambda t: jnp.where(GROUP > 0, WEIGHTS * logistic(t), 0),
+    "poisson": lambda t: laws.poisson.logpmf(COUNTS, WEIGHTS * jnp.exp(t)),
+    "fractional counts": lambda t: WEIGHTS / 3 * t - jnp.exp(t),
+    "gamma": lambda t: laws.gamma.logpdf(WEIGHTS, 2, scale=jnp.exp(t)),
+    "probit": lambda t: laws.norm.logcdf((2 * Y - 1) * t),
+    "probit by chances": lambda t: jnp.log(laws.norm.cdf((2 * Y - 1) * t)),
+    "erf": lambda t: Y * jnp.log((1 + special.erf(t / 3)) / 2),
+    "normal": lambda t: normal(REAL, t, WEIGHTS),
+    "laplace": lambda t: laws.laplace.logpdf(REAL, t, 2),
+    "quantile": lambda t: -jnp.maximum(0.25 * (REAL - t), -0.75 * (REAL - t)),
+    "student": lambda t: laws.t.logpdf(REAL, 4, t),
+    "summed in groups": lambda t: -jnp.exp(jax.ops.segment_sum(t, GROUP, 5) / 6) - jnp.cumsum(t)[::6] ** 2,
+}
+
+
+@pytest.mark.parametrize("name", KNOWN)
+def test_regressions_are_read_as_written(name):
+    assert isinstance(first_reading(regression(KNOWN[name]), np.zeros(2)).target, RidgeSum)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda b: (Y @ X) @ b - softplus(X @ b).sum() - b @ b,
+        lambda b: -(b - 3) @ np.array([[2.0, 1], [1, 3]]) @ (b - 3) / 2,
+        lambda b: laws.multivariate_normal.logpdf(b, np.ones(2), np.array([[2.0, 1], [1, 3]])),
+        lambda b: laws.beta.logpdf(b, 0.5, 3).sum(),
+        lambda b: laws.gamma.logpdf(b, 0.5).sum() + laws.poisson.logpmf(COUNTS, b[0]).sum(),
+    ],
+)
+def test_other_sums_of_ridges(function):
+    assert isinstance(first_reading(function, np.full(2, 0.5)).target, RidgeSum)
+
+
+def half_cauchy(log):
+    return laws.cauchy.logpdf(jnp.exp(log), 0, 5) + log
+
+
+def mixed(p, mean, effects, prior=half_cauchy):
+    rows = normal(REAL, mean, jnp.exp(p["s"])).sum() + prior(p["s"]) + half_cauchy(p["t"])
+    return rows + effects.sum() + normal(p["b"], 1, 3).sum()
+
+
+START = {"b": np.zeros(2), "e": np.zeros(5), "s": 0.0, "t": 0.0}
+
+
+def centred(p, prior=half_cauchy):
+    return mixed(p, X[:, 1] * p["b"][1] + p["e"][GROUP], normal(p["e"], p["b"][0], jnp.exp(p["t"])), prior)
+
+
+HIERARCHIES = {
+    "centred": centred,
+    "non-centred": lambda p: mixed(p, X @ p["b"] + jnp.exp(p["t"]) * p["e"][GROUP] * WEIGHTS, normal(p["e"], 0, 2)),
+    "random walk": lambda p: mixed(p, p["e"][GROUP], normal(jnp.diff(p["e"], prepend=p["b"][0]), 0, jnp.exp(p["t"]))),
+    "ridge": lambda p: mixed(
+        p, X @ p["b"] + np.sin(X[:, 1:] * np.arange(5)) @ p["e"], normal(p["e"], 0, jnp.exp(p["t"]))
+    ),
+    "by variance": lambda p: (
+        -((REAL - p["e"][GROUP]) ** 2).sum() / (2 * jnp.exp(p["s"]))
+        - 17 * p["s"]
+        - jnp.exp(-p["s"])
+        + normal(p["e"], p["b"].sum(), jnp.exp(-p["t"] / 2)).sum()
+        + normal(p["t"], 1, 2)
+        + laws.laplace.logpdf(p["b"][0], 1, 2)
+        + laws.t.logpdf(p["b"][1], 3, 1, 2)
+    ),
+    "exponential": lambda p: centred(p, lambda log: log - 3 * jnp.exp(log)),
+}
+
+
+@pytest.mark.parametrize("name", HIERARCHIES)
+def test_hierarchies_are_read_as_written(name):
+    assert isinstance(first_reading(HIERARCHIES[name], START).target, GaussianModel)
+
+
+@pytest.mark.parametrize("name", ["softplus", "log sigmoid", "poisson", "probit"])
+def test_counts_with_a_random_intercept(name):
+    def function(p):
+        rows = KNOWN[name](X @ p["b"] + p["e"][GROUP]).sum()
+        return rows + normal(p["e"], 0, jnp.exp(p["t"])).sum() + half_cauchy(p["t"]) + normal(p["b"]).sum()
+
+    start = {"b": np.zeros(2), "e": np.zeros(5), "t": 0.0}
+    assert isinstance(first_reading(function, start).target, GroupedModel)
+
+
+@jax.custom_jvp
+def log_ndtr(t):
+    return special.log_ndtr(t) + jnp.sin(t) * t[::-1]
+
+
+log_ndtr.defjvp(lambda primals, tangents: (log_ndtr(*primals), tangents[0]))
+
+NEAR_MISSES = {
+    "clamped chance": (
+        regression(lambda t: laws.bernoulli.logpmf(Y, jnp.clip(sigmoid(t), 1e-9, 1 - 1e-9))),
+        "m[ia][nx]",
+    ),
+    "clamped predictor": (regression(lambda t: logistic(jnp.minimum(t, 500))), "min"),
+    "guard in a logarithm": (regression(lambda t: Y * jnp.log(sigmoid(t) + 1e-300)), "log"),
+    "product of parameters": (
+        lambda b: logistic(b[0] * b[1] * X[:, 1]).sum() - b @ b,
+        r"'mul' at test_structure.py:\d+",
+    ),
+    "far bump": (lambda b: -b @ b + 1e6 * jnp.exp(-((b[0] - 900) ** 2)), "square|exp|integer_pow"),
+    "far cliff": (lambda b: -b @ b + jnp.where(b[0] > 900, 1e6, 0), "gt"),
+    "mask by parameters": (regression(lambda t: jnp.where(t > -800, logistic(t), 0)), "gt"),
+    "negative weight": (regression(lambda t: (GROUP - 0.5) * logistic(t)), "wrong sign"),
+    "saddle": (lambda b: -b @ b + 2.0001 * b[0] * b[1], "not clearly positive definite"),
+    "undefined term that cancels": (lambda b: -b @ b + 0 * jnp.log(b[0] + 900), "log"),
+    "slanted wall": (lambda b: jnp.where(b.sum() > -900, -b @ b, -jnp.inf), "gt"),
+    "borrowed name": (regression(log_ndtr), "sin"),
+    "mixture": (lambda b: jnp.logaddexp(normal(b, -3).sum(), normal(b, 3).sum()), "max|sub|abs"),
+    "index by parameters": (lambda b: -b @ b - b[(b[0] > 900).astype(int)], "dynamic_slice|gather"),
+    "loop": (lambda b: -jax.lax.scan(lambda c, x: (c * b[0] + x, c**2), b[1], REAL)[1].sum(), "scan"),
+}
+
+
+@pytest.mark.parametrize("name", NEAR_MISSES)
+def test_near_misses_are_not_proved(name):
+    function, cause = NEAR_MISSES[name]
+    with pytest.raises(NoExactRouteError, match=cause):
+        mc.sample(function, init=np.zeros(2), method="exact", seed=1)
+
+
+@pytest.mark.parametrize(
+    ("extra", "cause"),
+    [
+        (lambda p: -((p["s"] - p["t"]) ** 2), "coefficient too"),
+        (lambda p: -(p["s"] ** 4), "integer_pow"),
+        (lambda p: 0.5 * p["s"], "prior of the scale 's'"),
+        (lambda p: p["b"][0], "linear in 'b'"),
+        (lambda p: normal(p["e"].sum(), 0, 1e3), "one law of its own"),
+        (
+            lambda p: (
+                normal(REAL, 0, jnp.exp(p["s"] + p["b"][0] * X[:, 1])).sum()
+                + normal(p["e"], 0, jnp.exp(p["s"] + p["t"])).sum()
+            ),
+            "several",
+        ),
+        (lambda p: normal(1.0, p["b"][0] * jnp.exp(p["t"])), "product of parameters"),
+        (lambda p: laws.laplace.logpdf(p["e"], 0, jnp.exp(p["t"])).sum(), "not normal"),
+    ],
+)
+def test_an_extra_term_spoils_a_hierarchy(extra, cause):
+    with pytest.raises(NoExactRouteError, match=cause):
+        mc.sample(lambda p: centred(p) + extra(p), init=START, method="exact", seed=1)
+
+
+UNARY = [
+    *(jnp.exp, jnp.abs, jnp.square, softplus, sigmoid, jnp.negative, special.erfc, jax.nn.relu),
+    *(lambda t: jnp.log(jnp.abs(t)), lambda t: jnp.log1p(jnp.exp(t)), lambda t: jnp.log(sigmoid(t))),
+    *(lambda t: jnp.log(1 + t**2), lambda t: jnp.sqrt(jnp.exp(t)), lambda t: 1 / (2 + jnp.exp(t)), lambda t: 1 - t),
+    *(lambda t: jnp.where(t > 0, t, -2 * t), lambda t: jnp.where(t >= 0.5, t, 0.0), lambda t: t[::-1], lambda t: t / 3),
+    *(lambda t: jnp.log(1 - sigmoid(t)), lambda t: jnp.exp(-jnp.abs(t)), lambda t: jnp.log(jnp.exp(t) * 3)),
+]
+BINARY = [jnp.add, jnp.subtract, jnp.multiply, jnp.maximum, jnp.logaddexp, lambda a, b: a / jnp.exp(b)]
+
+
+def test_random_expressions_are_read_rightly_or_not_at_all(monkeypatch):
+    monkeypatch.setattr("montecert.models.terms.convex_term", lambda *_: (_ for _ in ()).throw(NoExactRouteError()))
+    generator, read = np.random.default_rng(5), 0
+
+    def expression(depth):
+        if not depth:
+            return [lambda t: t, lambda t: t - REAL[:4] / 4, lambda t: -t / 2, lambda t: 0 * t + 0.5][
+                generator.integers(4)
+            ]
+        if generator.random() < 0.7:
+            outer, inner = UNARY[generator.integers(len(UNARY))], expression(depth - 1)
+            return lambda t: outer(inner(t))
+        join, left, right = BINARY[generator.integers(len(BINARY))], expression(depth - 1), expression(0)
+        return lambda t: join(left(t), right(t))
+
+    for _ in range(150):
+        term, sign = expression(generator.integers(1, 4)), generator.choice([-1, -1, 1])
+        found = first_reading(lambda b, term=term, sign=sign: sign * term(X[:4] @ b / 2).sum() - b @ b, np.zeros(2))
+        read += not isinstance(found, NoExactRouteError)
+    assert read > 30
+
+
+def on_a_grid(function, *axes):
+    """The points of a grid, their weights and the log integral."""
+    points = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, len(axes))
+    with jax.enable_x64(True):
+        logs = np.asarray(jax.jit(jax.vmap(function))(points))
+    return points, np.exp(logs - logsumexp(logs)), logsumexp(logs) + sum(np.log(axis[1] - axis[0]) for axis in axes)
+
+
+def holds(certificate, truth):
+    return certificate.grade == "proved" and certificate.lower <= truth <= certificate.upper
+
+
+@pytest.mark.parametrize(
+    "rows", [logistic, KNOWN["quantile"], lambda t: -jnp.sqrt(1 + (REAL - t) ** 2), lambda t: -((REAL - t) ** 4) / 200]
+)
+def test_draws_and_evidence_against_quadrature(rows):
+    points, weights, evidence = on_a_grid(regression(rows), *[np.linspace(-5, 5, 301)] * 2)
+    posterior = mc.sample(regression(rows), init=np.zeros(2), seed=2, confidence=0.999)
+    assert (posterior.grade, posterior.notes) == ("proved", ())
+    assert holds(posterior.log_evidence(), evidence)
+    assert all(holds(posterior.mean(f"x[{at}]"), weights @ points[:, at]) for at in range(2))
+
+
+@pytest.mark.parametrize("form", ["centred", "non-centred", "plain scale", "uniform scale"])
+def test_eight_schools_in_any_form(form):
+    def function(p):
+        tau = p["h"] if "scale" in form else jnp.exp(p["h"])
+        theta = p["mu"] + tau * p["e"] if form == "non-centred" else p["e"]
+        effects = normal(p["e"]) if form == "non-centred" else normal(theta, p["mu"], tau)
+        prior = (
+            laws.uniform.logpdf(tau, 0, 12) if form == "uniform scale" else laws.cauchy.logpdf(tau, 0, 5) + np.log(2)
+        )
+        total = normal(EFFECTS, theta, ERRORS).sum() + effects.sum() + normal(p["mu"], 0, 5) + prior
+        return jnp.where(tau > 0, total, -jnp.inf) if "scale" in form else total + p["h"]
+
+    law = stats.uniform(0, 12) if form == "uniform scale" else stats.halfcauchy(0, 5)
+    taus = law.ppf((np.arange(2000) + 0.5) / 2000)
+    likelihood = np.array(
+        [stats.multivariate_normal.pdf(EFFECTS, cov=25 + np.diag(ERRORS**2 + tau**2)) for tau in taus]
+    )
+    posterior = mc.sample(function, init={"e": np.zeros(8), "mu": 0.0, "h": 1.0}, seed=3, confidence=0.999)
+    assert posterior.method == "variance-boxes"
+    assert holds(posterior.log_evidence(), np.log(likelihood.mean()))
+    median = taus[np.searchsorted(np.cumsum(likelihood), likelihood.sum() / 2)]
+    assert holds(posterior.quantile("h", 0.5), median if "scale" in form else np.log(median))
+
+
+def test_any_density_in_a_box():
+    def function(x):
+        return jnp.where(jnp.all(jnp.abs(x - 1) < 3), 2 * jnp.sin(2 * x[0] * x[1]) - x[0], -jnp.inf)
+
+    points, weights, evidence = on_a_grid(function, *[np.arange(-1.995, 4, 0.01)] * 2)
+    posterior = mc.sample(function, init=np.zeros(2), seed=4, confidence=0.999)
+    assert posterior.method == "interval-boxes"
+    assert holds(posterior.log_evidence(), evidence)
+    assert holds(posterior.mean("x[0]"), weights @ points[:, 0])
+
+
+def test_an_unread_model_goes_to_the_chains_with_a_note():
+    posterior = mc.sample(lambda b: -b @ b + jnp.sin(b[0] * b[1]), init=np.zeros(2), seed=1)
+    assert (posterior.grade, posterior.method) == ("estimated", "mcmc")
+    assert "'mul' at test_structure.py" in posterior.notes[0]
+
+
+def test_float64_keeps_its_digits_and_rounded_data_are_not_proved():
+    values = 1e8 + np.array([1.0, 2, 3, 2])
+
+    def sample(data):
+        return mc.sample(lambda x: normal(data, 1e8 + x).sum() + normal(x, 0, 10), init=0.0, seed=1)
+
+    assert holds(sample(values).mean("x"), 8 / 4.01)
+    rounded = sample(values.astype(np.float32))
+    assert (rounded.grade, rounded.reliable) == ("estimated", False)
+
+
+def test_code_that_loses_its_digits_is_not_proved():
+    with pytest.raises(NoExactRouteError, match="departs"):
+        mc.sample(lambda x: jnp.log(1 - sigmoid(x)) + normal(x, 36), init=0.0, method="exact", seed=1)
+
+
+def test_curvature_of_a_regression_and_of_any_function_in_a_box():
+    found = mc.curvature(regression(logistic), init=np.zeros(2))
+    assert found.strong_convexity.grade == "proved"
+    assert 0.25 - 1e-9 < found.strong_convexity.lower <= 0.25
+    assert 0 <= found.smoothness.upper - (np.linalg.eigvalsh(X.T @ X)[-1] + 1) / 4 < 1e-6
+    assert mc.curvature(regression(logistic), init=np.zeros(2), lower=-1, upper=1).strong_convexity.lower > 1
+
+    def twisted(p):
+        return -(p["a"] ** 2) - p["b"] ** 2 + (p["a"] * p["b"]) ** 2
+
+    with pytest.raises(mc.InputError, match="Give lower and upper"):
+        mc.curvature(twisted, init={"a": 0, "b": 0})
+    found = mc.curvature(twisted, init={"a": 0, "b": 0}, lower=-0.5, upper={"a": 0.5, "b": 0.5})
+    assert 0 < found.strong_convexity.lower <= 0.5
+    assert 2.5 <= found.smoothness.upper < 3.5
