@@ -6,7 +6,7 @@ error-free transformation is safe in compiled code, and every inexact result is 
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -65,7 +65,7 @@ class Interval:
 
     lower: Array
     upper: Array
-    faults: Faults = Faults()
+    faults: Faults = field(default_factory=Faults)
     magnitude: Array = None
 
     @property

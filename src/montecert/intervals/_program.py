@@ -9,12 +9,17 @@ import numpy as np
 from jax import lax
 from jax.extend.source_info_util import summarize
 
+from montecert.errors import InputError
 from montecert.intervals._interval import Array, is_float
 
 FLOAT = np.dtype(np.float64)
 BOOLEAN = np.dtype(np.bool_)
 _SCATTERS = {"scatter": lax.scatter, "scatter-add": lax.scatter_add, "scatter-sub": lax.scatter_sub}
 _SCATTERS |= {"scatter-max": lax.scatter_max, "scatter-min": lax.scatter_min, "scatter-mul": lax.scatter_mul}
+
+
+class UnsupportedOperationError(InputError):
+    """The function uses an operation that has no interval rule."""
 
 
 @dataclass(eq=False)
@@ -58,6 +63,8 @@ class Step:
         parameters = {**self.parameters, **changes}
         if self.name in _SCATTERS:
             return _SCATTERS[self.name](*arrays, **parameters)
+        if self.primitive is None:
+            return getattr(lax, "bitwise_not" if self.name == "not" else self.name)(*arrays, **parameters)
         return self.primitive.bind(*arrays, **parameters)
 
 
@@ -109,6 +116,17 @@ class Program(Block):
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Program) and self._structure == other._structure)
+
+
+def unsupported(step: Step, circumstance: str = "") -> UnsupportedOperationError:
+    """The refusal of a step."""
+    operation = f"{step.name!r} {circumstance}".strip()
+    return UnsupportedOperationError(f"There is no interval rule for the primitive {operation}, at {step.source}.")
+
+
+def listed(results: Any) -> list[Any]:
+    """The results of an operation that may have one or several."""
+    return list(results) if isinstance(results, list | tuple) else [results]
 
 
 def frozen(parameters: Mapping[str, Any]) -> Hashable:
