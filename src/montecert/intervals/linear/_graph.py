@@ -1,0 +1,148 @@
+"""Making nodes, each with the rounding error that docs/relaxation.md derives."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+
+from montecert.intervals._interval import Array, Interval, either
+from montecert.intervals.linear._lines import Rule
+from montecert.intervals.linear._nodes import Link, Map, Node, Slopes
+from montecert.intervals.linear._rounding import below, largest, middle, pinned, radius, relative_error
+
+
+class Form(NamedTuple):
+    """An affine function of some nodes."""
+
+    apply: Callable[..., Array]
+    absolute: Callable[..., Array]  # the same with every weight made positive
+    maps: Sequence[Map]
+    terms: int = 0  # the longest sum in the function or its transpose
+    slack: Array = 0.0  # how far the true function may lie from this one
+    mixes: bool = False  # an entry reads several entries of one operand
+    copies: bool = False  # several entries read one entry
+
+
+class Relaxed(NamedTuple):
+    """A node between two lines. `retilted` gives its slopes and offsets for other lower slopes, one set to a row."""
+
+    node: Node
+    retilted: Callable[[Array], tuple[Slopes, tuple[Array, Array]]]
+
+
+class Graph:
+    """Makes the nodes of one program, in which no node has more than `readers` readers."""
+
+    def __init__(self, dtype: Any, readers: int) -> None:
+        self.dtype, self.readers = dtype, readers
+        self._orders, self._operations = itertools.count(), 0
+
+    @property
+    def underflow(self) -> float:
+        """The most that flushing to zero can cost a pass through all the nodes so far."""
+        return 8 * self._operations * float(jnp.finfo(self.dtype).tiny) * largest(self.dtype)
+
+    def rounding(self, terms: int) -> float:
+        """The relative error of a coefficient that is a sum of so many terms, and is then added to other readers'."""
+        return relative_error(terms + self.readers, self.dtype)
+
+    def charge(self, node: Node, terms: int) -> Array:
+        """What a unit coefficient pays for being put on the node. It is infinite on entries too large to relax."""
+        reach = radius(node.lower, node.upper, node.centre) + jnp.abs(node.centre) + 2 * node.error
+        return jnp.where(reach <= largest(self.dtype), node.error + self.rounding(terms) * reach, jnp.inf)
+
+    def ends(self, node: Node, terms: int) -> tuple[Array, Array]:
+        """The offsets from which a pass starts, for rows with so many nonzero coefficients."""
+        charge = self.charge(node, terms) * (1 + 2 * self.rounding(terms))
+        centre = jnp.where(charge < jnp.inf, node.centre, 0)
+        return centre - charge, centre + charge
+
+    def constant(self, bounds: Interval) -> Node:
+        """A node that takes no coefficients."""
+        node = self._node(_defined(bounds), 1)
+        node.centre = node.lower if bounds.exact else pinned(middle(node.lower, node.upper))
+        node.error = radius(node.lower, node.upper, node.centre) + self.underflow
+        return node
+
+    def source(self, bounds: Interval) -> Node:
+        """A node of which only the bounds are known."""
+        node = self._node(_defined(bounds), 1)
+        node.centre = pinned(middle(node.lower, node.upper))
+        node.tight = node.independent = True
+        return self._settled(node, below(node.lower, -node.centre), -below(-node.upper, node.centre))
+
+    def cut(self, node: Node) -> tuple[Array, Array]:
+        """Offsets that let a pass stop at the node."""
+        least, most = below(node.lower, -node.centre, -node.error), -below(-node.upper, node.centre, -node.error)
+        return self._offsets(node, least, most)
+
+    def affine(self, bounds: Interval, operands: Sequence[Node], form: Form) -> Node:
+        """The form applied to the operands."""
+        node = self._node(bounds, form.terms + len(operands))
+        node.links = tuple(Link(one, how) for one, how in zip(operands, form.maps, strict=True) if one.varying)
+        node.centre = form.apply(*(operand.centre for operand in operands))
+        carried = form.absolute(*(self.charge(operand, form.terms) for operand in operands)) + form.slack
+        node.error = carried * (1 + 2 * self.rounding(form.terms)) + self.underflow
+        if len(node.links) == 1:
+            operand = node.links[0].operand
+            node.tight = operand.independent if form.mixes else operand.tight
+            node.independent = operand.independent and not (form.mixes or form.copies)
+        return node
+
+    def relaxed(self, bounds: Interval, operand: Node, rule: Rule) -> Relaxed:
+        """The rule's function of the operand. Where that is too large, the lines are the constant `bounds`."""
+        node = self._node(bounds, 1 + operand.size // max(1, math.prod(bounds.shape)))
+        node.tight, node.independent = operand.tight, operand.independent
+        window = tuple(range(len(node.shape), len(operand.shape)))
+        charge = self.charge(operand, 1)
+        usable = jnp.all(charge < jnp.inf, window, keepdims=True)
+        lower, upper, centre, charge = (
+            jnp.where(usable, array, 0) for array in (operand.lower, operand.upper, operand.centre, charge)
+        )
+        slopes, points = rule.choose(lower, upper)
+        slopes = Slopes(*(jnp.where(usable, slope, 0) for slope in slopes))
+        node.centre = jnp.clip(rule.function(centre), node.lower, node.upper)
+        lower, upper, centre, charge, slopes, points, node.centre = pinned(
+            (lower, upper, centre, charge, slopes, points, node.centre)
+        )
+        least, most = rule.intercepts(lower, upper, slopes, points)
+
+        def offset(sign: int, slope: Array, intercept: Array, constant: Array) -> Array:
+            # In a pool at most one slope is not zero, so these sums are exact.
+            shift, paid = jnp.sum(slope * centre, window), jnp.sum(jnp.abs(slope) * charge, window)
+            intercept = jnp.where(jnp.all(slope == 0, window), constant, intercept)
+            return sign * below(sign * intercept, sign * shift, -sign * node.centre, -paid)
+
+        floor, ceiling = offset(1, slopes.lower, least, node.lower), offset(-1, slopes.upper, most, node.upper)
+
+        def retilted(wanted: Array) -> tuple[Slopes, tuple[Array, Array]]:
+            slope = pinned(jnp.where((lower < 0) & (upper > 0), jnp.clip(wanted, 0, 1), slopes.lower))
+            return Slopes(slope, slopes.upper), self._offsets(node, offset(1, slope, least, node.lower), ceiling)
+
+        node.links = (Link(operand, slopes),)
+        return Relaxed(self._settled(node, floor, ceiling), retilted)
+
+    def _node(self, bounds: Interval, terms: int) -> Node:
+        node = Node(next(self._orders), bounds.shape, lower=bounds.lower, upper=bounds.upper)
+        self._operations += (node.size + 1) * (terms + self.readers + 8)
+        return node
+
+    def _offsets(self, node: Node, least: Array, most: Array) -> tuple[Array, Array]:
+        """Offsets widened for the rounding of their sum, and kept finite so that a zero coefficient ignores them."""
+        rounding, limit = self.rounding(node.size), 4 * largest(self.dtype)
+        least, most = below(least, -rounding * jnp.abs(least)), -below(-most, -rounding * jnp.abs(most))
+        return jnp.maximum(least, -limit), jnp.minimum(most, limit)
+
+    def _settled(self, node: Node, least: Array, most: Array) -> Node:
+        """The node with its offsets, which take over all earlier errors."""
+        node.offsets = least, most = self._offsets(node, least, most)
+        node.error = jnp.where(jnp.maximum(-least, most) <= largest(self.dtype), self.underflow, jnp.inf)
+        node.error = node.error.astype(self.dtype)
+        return node
+
+
+def _defined(bounds: Interval) -> Interval:
+    """The bounds, given up wherever the value may not be a real number."""
+    return bounds.unbounded(either(bounds.faults.undefined, bounds.faults.infinite, bounds.faults.unfinished))

@@ -1,0 +1,122 @@
+"""The graph that a backward pass walks, and the maps that carry coefficients from a node to its operands.
+
+Coefficients are shaped (rows, *shape), and multiply a node's deviation from its centre.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from montecert.intervals._interval import Array
+
+Shape = tuple[int, ...]
+
+
+class Map(Protocol):
+    """One operand's part in a node."""
+
+    def transposed(self, rows: Array, shape: Shape) -> Array:
+        """Coefficients on the operand, which has the given shape, from those on the node."""
+
+
+class Link(NamedTuple):
+    """An operand that depends on the box, and its map."""
+
+    operand: "Node"
+    map: Map
+
+
+@dataclass(eq=False)
+class Node:
+    """An array that lies between linear functions of its operands.
+
+    Its deviation from `centre` is the sum of its links plus something within `offsets`, or nothing if that is None.
+    `error` is the rounding that a coefficient on it must pay for. A node is `tight` if no backward pass would improve
+    `lower` and `upper`, and `independent` if its entries can also reach them in any combination.
+    """
+
+    order: int
+    shape: Shape
+    links: tuple[Link, ...] = ()
+    offsets: tuple[Array, Array] | None = None
+    lower: Array = None
+    upper: Array = None
+    centre: Array = None
+    error: Array = None
+    tight: bool = False
+    independent: bool = False
+
+    @property
+    def size(self) -> int:
+        """The number of entries."""
+        return math.prod(self.shape)
+
+    @property
+    def varying(self) -> bool:
+        """Whether it takes coefficients."""
+        return bool(self.links) or self.offsets is not None
+
+
+def ancestry(nodes: Iterable[Node]) -> list[Node]:
+    """The nodes and all that they depend on, latest first."""
+    found, waiting = set(), list(nodes)
+    while waiting:
+        node = waiting.pop()
+        if node not in found:
+            found.add(node)
+            waiting.extend(link.operand for link in node.links)
+    return sorted(found, key=lambda node: -node.order)
+
+
+class Identity:
+    """The operand as it is."""
+
+    def transposed(self, rows: Array, shape: Shape) -> Array:
+        """The same coefficients."""
+        return rows
+
+
+class Slopes(NamedTuple):
+    """Entry by entry, the slopes of a lower and an upper line. In a pool they have one more axis than the node."""
+
+    lower: Array
+    upper: Array
+
+    def transposed(self, rows: Array, shape: Shape) -> Array:
+        """A positive coefficient takes the lower line."""
+        if rows.ndim == len(shape):
+            rows = rows[..., None]
+        return rows * (self.lower if self.lower is self.upper else jnp.where(rows >= 0, self.lower, self.upper))
+
+
+class Matrix(NamedTuple):
+    """A matrix with a row for each entry of the node and a column for each entry of the operand."""
+
+    entries: Array
+
+    def transposed(self, rows: Array, shape: Shape) -> Array:
+        """One matrix product for all the rows."""
+        flat = jnp.matmul(rows.reshape(len(rows), -1), self.entries, precision=lax.Precision.HIGHEST)
+        return flat.reshape(len(rows), *shape)
+
+
+class Affine(NamedTuple):
+    """Any affine function of the operand."""
+
+    function: Callable[[Array], Any]
+
+    def transposed(self, rows: Array, shape: Shape) -> Array:
+        """JAX's own transposition."""
+        _, pull_back = jax.vjp(self.function, jnp.zeros(shape, rows.dtype))
+        return jax.vmap(pull_back)(rows)[0]
+
+
+def added(parts: Iterable[Array]) -> Array:
+    """The sum of one or more arrays."""
+    return functools.reduce(jnp.add, parts)

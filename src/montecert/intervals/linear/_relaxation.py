@@ -1,0 +1,124 @@
+"""The ways in: tighter enclosures, and linear bounds for branch and bound."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from montecert.intervals._interpreter import Scope, propagate
+from montecert.intervals._interval import Array, Interval, either
+from montecert.intervals._program import Program
+from montecert.intervals.linear._backward import backward, least
+from montecert.intervals.linear._nodes import Node
+from montecert.intervals.linear._rounding import below, pinned
+from montecert.intervals.linear._walk import Ends, Walk
+
+
+class Linear(NamedTuple):
+    """For each row, `coefficients . x + offset` is a lower bound on the box, and `bound` is its least value there.
+
+    A row that overflowed has zero coefficients and -inf for both. `weights` holds, for each relaxed operation, the
+    coefficients that reached its result.
+    """
+
+    coefficients: Array
+    offset: Array
+    bound: Array
+    weights: list[Array]
+
+
+class Relaxation:
+    """A program from one array to one array, relaxed over a box.
+
+    `kinds` names its relaxed operations in order, and `inner` holds the bounds on their operands. If those cross
+    anywhere, no point of the box meets the known bounds. `output` bounds the result by intervals from `inner`.
+    """
+
+    def __init__(self, program: Program, walk: Walk) -> None:
+        (argument,), (result,) = program.inputs, program.outputs
+        self._walk, self._argument, self._result = walk, walk.node(argument), walk.node(result)
+        bounds = walk.scope[result]
+        self.kinds = tuple(unit.kind for unit in walk.units)
+        self.inner = [unit.ends for unit in walk.units]
+        self.output = bounds.lower, bounds.upper
+        self.undefined = jnp.any(either(jnp.array(False), bounds.faults.undefined, bounds.faults.infinite))
+
+    @jax.numpy_rank_promotion("allow")
+    def below(
+        self, rows: Array, *, slopes: Sequence[Array | None] | None = None, extra: Sequence[Array | None] | None = None
+    ) -> Linear:
+        """Lower bounds on `rows . result + sum(extra[k] . operand k)`, by one backward pass.
+
+        `rows` is shaped (rows, *result), and has no subnormal entry. `slopes` and `extra` are lists like `inner`, whose
+        entries are None or shaped (rows, *operand). `slopes` replace the lower slopes of undecided ReLUs, and are
+        clipped to [0, 1]. The bound can be differentiated in all three.
+        """
+        graph, units = self._walk.graph, self._walk.units
+        rows, slopes, extra = pinned((rows, slopes or [], extra or []))
+        starts: dict[Node, list[Array]] = {self._result: [rows]}
+        for unit, coefficients in zip(units, extra, strict=bool(extra)):
+            if coefficients is not None:
+                starts.setdefault(unit.operand, []).append(coefficients)
+        lines = {
+            unit.result.node: unit.result.retilted(slope)
+            for unit, slope in zip(units, slopes, strict=bool(slopes))
+            if slope is not None and unit.kind == "relu"
+        }
+        done = backward(starts, lines)
+
+        def reached(node: Node) -> Array:
+            return done.coefficients.get(node, jnp.zeros((len(rows), *node.shape), graph.dtype))
+
+        terms = [self._at_centre(node, part) for node, parts in starts.items() for part in parts]
+        terms += [term for node, term in done.terms.items() if node is not self._argument]
+        coefficients = reached(self._argument)
+        bound = below(*terms, done.terms.get(self._argument, 0.0), -graph.underflow)
+        offset = below(*terms, self._at_centre(self._argument, -coefficients), -graph.underflow)
+        finite = (bound > -jnp.inf) & (offset > -jnp.inf)
+        return Linear(
+            jnp.where(finite.reshape(-1, *(1,) * len(self._argument.shape)), coefficients, 0),
+            jnp.where(finite, offset, -jnp.inf),
+            jnp.where(finite, bound, -jnp.inf),
+            [reached(unit.result.node) for unit in units],
+        )
+
+    def _at_centre(self, node: Node, rows: Array) -> Array:
+        """The rows times the node's centre, less their charge."""
+        lower, upper = self._walk.graph.ends(node, node.size)
+        lost = ~jnp.isfinite(upper - lower)
+        touches = jnp.any((rows != 0) & lost, tuple(range(1, rows.ndim)))
+        return jnp.where(touches, -jnp.inf, least(rows, jnp.where(lost, 0, lower), jnp.where(lost, 0, upper)))
+
+
+@jax.numpy_rank_promotion("allow")
+def relax(
+    program: Program,
+    constants: Sequence[Interval],
+    lower: Array,
+    upper: Array,
+    *,
+    known: Sequence[Ends | None] | None = None,
+    refine: bool = True,
+) -> Relaxation:
+    """Relax a program over a box, inside any `jit` or `vmap`.
+
+    `known` is a list like `Relaxation.inner`, whose entries may be None. Every result then holds for the points of the
+    box that meet it. With `refine=False`, inner bounds come from it and from intervals alone.
+    """
+    return Relaxation(program, Walk(program, constants, [Interval(lower, upper)], known or (), refine))
+
+
+@jax.numpy_rank_promotion("allow")
+def tighten(program: Program, constants: Sequence[Interval], box: Sequence[Interval]) -> Scope:
+    """An interval for every value, as from `propagate`, with the outputs' narrowed by backward passes."""
+    walk, plain = Walk(program, constants, box), propagate(program, constants, box)
+    for value in program.outputs:
+        walk.tighten(value)
+    # A narrower argument can give a rule's result a wider last digit.
+    for value in program.outputs:
+        ours, other = walk.scope[value], plain[value]
+        walk.scope[value] = Interval(
+            jnp.maximum(ours.lower, other.lower), jnp.minimum(ours.upper, other.upper), ours.faults
+        )
+    return walk.scope
