@@ -8,6 +8,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as laws
 import pytest
+from adapted import call
 from read_back import first_reading
 from scipy import stats
 from scipy.special import betaln
@@ -28,6 +29,12 @@ def numpyro_regression(observe):
         observe(X @ numpyro.sample("b", laws.Normal(0, 2).expand([2])))
 
     return mc.from_numpyro(model)
+
+
+def assert_same_when_plain(model):
+    with jax.enable_x64(True):
+        forms = (density := model.density(None)), density.plain()
+    assert np.ptp([call(one.log_density, density.start + 0.3) for one in forms]) < 1e-5
 
 
 def observed(law, values):
@@ -77,10 +84,7 @@ def test_numpyro_models_are_read_as_written(name):
 
 @pytest.mark.parametrize("name", ["chances", "unknown shape"])
 def test_a_mathematical_law_agrees_with_numpyros(name):
-    with jax.enable_x64(True):
-        density = numpyro_regression(NUMPYRO[name][0]).density(None)
-        position = density.start + 0.3
-        assert density.plain().log_density(position) == pytest.approx(density.log_density(position), abs=1e-5)
+    assert_same_when_plain(numpyro_regression(NUMPYRO[name][0]))
 
 
 class Bent(laws.Normal):
@@ -194,10 +198,8 @@ def test_pymc_models_are_read_as_written(name):
     with pm.Model() as model:
         PYMC[name][0](pm.math.dot(X, pm.Normal("b", 0, 2, shape=2)))
     assert isinstance(first_reading(mc.from_pymc(model)).target, PYMC[name][1])
-    with jax.enable_x64(True):
-        density = mc.from_pymc(model).density(None)
-        if name == "unknown shape":
-            assert density.plain().log_density(density.start) == pytest.approx(density.log_density(density.start))
+    if name == "unknown shape":
+        assert_same_when_plain(mc.from_pymc(model))
 
 
 def test_a_pymc_potential_and_a_narrowed_support_are_not_lost():
