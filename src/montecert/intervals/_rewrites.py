@@ -83,7 +83,7 @@ _IDENTITIES: list[tuple[Expression, Expression]] = [
     (("mul", ("logistic", "x"), ("logistic", ("neg", "x"))), ("softplus 2", "x")),
     (("sub", 1, ("square", _TANH)), _TANH_SLOPE),
     (("mul", ("add", 1, _TANH), ("sub", 1, _TANH)), _TANH_SLOPE),
-    (("add", ("sub", 1, _TANH), ("mul", ("sub", 1, _TANH), _TANH)), _TANH_SLOPE),
+    (("add", ("sub", 1, _TANH), ("parabola", _TANH)), _TANH_SLOPE),
     (("add", _SCALED, ("mul", _SCALED, _TANH)), ("mul", "g", _TANH_SLOPE)),
     (("mul", ("add", "g", ("mul", "g", _TANH)), ("sub", 1, _TANH)), ("mul", "g", _TANH_SLOPE)),
     # The normal distribution function.

@@ -64,7 +64,6 @@ class _Reader:
         self, closed: Any, inputs: Sequence[Value], data: Sequence[Value] = (), kept: int | None = None
     ) -> Program:
         """The jaxpr of a function of data and inputs. Results past the first few that are `kept` become witnesses."""
-        self.builder.steps = []
         results, unused = Flattener(self.builder, self._datum).whole(closed, [*data, *inputs])
         outputs = tuple(results[:kept])
         return self.assembled(
