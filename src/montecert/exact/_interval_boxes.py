@@ -1,0 +1,63 @@
+"""The interval-box envelope, for any density on a bounded box. The proof is in docs/interval-proofs.md."""
+
+import math
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from montecert.certificate import Hypothesis
+from montecert.errors import NoExactRouteError
+from montecert.exact._envelope import Envelope, Proposals, Spread
+from montecert.exact._interval_boxes_pieces import Mixture, Pieces
+from montecert.models import MOST_BOUNDED_DIMENSIONS, BoundedDensity
+from montecert.rounding import MOST_ROUNDING, Floats
+
+
+def _rounding(pieces: Pieces) -> float:
+    """About how far rounding may move a log weight, averaged over the posterior."""
+    # A proposal is itself rounded, to a float that may lie higher or lower on its roof.
+    grain = np.spacing(np.maximum(-pieces.lower, pieces.upper))
+    errors = pieces.noise + (np.abs(pieces.slopes).max(axis=1) * grain).sum(axis=1)
+    return float(softmax(pieces.likely) @ np.minimum(errors, 1.0))
+
+
+class IntervalBoxEnvelope(Envelope):
+    """Propose a box by the mass of its roof, then a point under that roof."""
+
+    method = "interval-boxes"
+
+    def __init__(self, target: BoundedDensity, draws: int, budget: float) -> None:
+        if target.dimension > MOST_BOUNDED_DIMENSIONS:
+            raise NoExactRouteError(
+                f"the model has {target.dimension} parameters, and boxes cover {MOST_BOUNDED_DIMENSIONS}"
+            )
+        from montecert.exact._interval_boxes_bounds import CompiledDensity
+        from montecert.exact._interval_boxes_search import Search
+        from montecert.intervals import UnsupportedOperationError, engine_hypothesis
+
+        try:
+            self.density = CompiledDensity(target)
+            with np.errstate(all="ignore"):
+                pieces = Search(self.density, draws, budget).run()
+                self.mixture, self.rounding = Mixture(pieces), _rounding(pieces)
+                self.log_bound = float(logsumexp(pieces.masses))
+        except UnsupportedOperationError as error:
+            raise NoExactRouteError(f"the log density cannot be bounded: {str(error).rstrip('.')}") from error
+        if not (self.rounding < MOST_ROUNDING and math.isfinite(self.log_bound)):
+            raise NoExactRouteError("the log density loses too many digits in float64")
+        self.batch, self.engine = self.density.points, engine_hypothesis()
+        self.facts = ("interval arithmetic bounds the density on boxes that cover its whole support",)
+        if pieces.doubtful.any():
+            self.facts += ("the log density was NaN at no point tried, and any other such point has density zero",)
+
+    @property
+    def hypotheses(self) -> tuple[Hypothesis, ...]:
+        return (self.engine, *super().hypotheses)
+
+    def propose(self, generator: np.random.Generator, thresholds: Floats) -> Proposals:
+        points, roofs = self.mixture.sample(generator, len(thresholds))
+        return Proposals(points, self.density.values(points) - roofs, len(points) * self.density.point_work)
+
+    def spread(self, direction: Floats) -> Spread:
+        ends = np.stack([self.mixture.pieces.lower, self.mixture.pieces.upper]) * direction
+        return Spread(self.mixture.chances, ends.min(axis=0).sum(axis=1), ends.max(axis=0).sum(axis=1), 0.0)
