@@ -1,11 +1,9 @@
 PYTHON ?= python3
 BIN = .venv/bin
-# The newest JAX needs Python 3.12 or later. The variable lets pyenv offer one.
-NEWER_PYTHON ?= PYENV_VERSION=3.12 python3.12
 PYTEST = pytest --numprocesses 2 --dist worksteal
 JAX_TESTS = $(wildcard $(foreach name,enclose interval crown onnx verify,tests/test_$(name)*.py)) tests/test_structure.py
 
-.PHONY: demo test test-newest lint benchmark
+.PHONY: demo test test-oldest lint benchmark
 
 demo: .venv/installed
 	$(BIN)/montecert fit examples/election.csv "vote ~ age + income + party" --family bernoulli --seed 1
@@ -13,9 +11,9 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/$(PYTEST)
 
-# What reads JAX's traces, again on the newest JAX.
-test-newest: .venv-newest/installed
-	.venv-newest/bin/$(PYTEST) $(JAX_TESTS)
+# What reads JAX's traces, again on the oldest JAX supported.
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/$(PYTEST) $(JAX_TESTS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -23,7 +21,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# The peers pin older libraries, so they get an environment of their own.
+# The peers get an environment of their own.
 benchmark: .venv-benchmark/installed
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE -u PYTHONDONTWRITEBYTECODE \
 		.venv-benchmark/bin/python benchmarks/run.py $(OPTIONS)
@@ -39,9 +37,9 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@
 
-.venv-newest/installed: pyproject.toml
-	$(NEWER_PYTHON) -m venv .venv-newest
-	.venv-newest/bin/pip install --quiet --upgrade --editable ".[test]" jax
+.venv-oldest/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install --quiet --editable ".[test]" "jax==0.10.*"
 	touch $@
 
 .venv-benchmark/installed: pyproject.toml
