@@ -15,7 +15,7 @@ from montecert.intervals._builder import Builder
 from montecert.intervals._evaluation import OWN_PRIMITIVES
 from montecert.intervals._expansions import EXPANSIONS, placement
 from montecert.intervals._interval import is_float
-from montecert.intervals._normalisers import is_sign_of_total
+from montecert.intervals._normalisers import is_leftover
 from montecert.intervals._patterns import build
 from montecert.intervals._program import BOOLEAN, FLOAT, Block, Step, Value, stored_dtype, unsupported
 from montecert.intervals._references import opened, recognised
@@ -65,7 +65,7 @@ class Flattener:
             slot.used = True
         unused = [slot.value for slot in self._slots if not slot.used and slot.value.varying]
         self._slots = outer
-        return [slot.value for slot in results], [one for one in unused if not is_sign_of_total(self._builder, one)]
+        return [slot.value for slot in results], [one for one in unused if not is_leftover(self._builder, one)]
 
     def _results(self, closed: Any, inputs: Sequence[Value]) -> list[Value]:
         return self.whole(closed, inputs)[0]

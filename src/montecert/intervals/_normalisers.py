@@ -136,10 +136,10 @@ def positive_total(builder: Builder, step: Step) -> Value | None:
     return builder.make("not", builder.make("is_nan", total)) if step.inputs[1].literal == 0 else None
 
 
-def is_sign_of_total(builder: Builder, value: Value) -> bool:
-    """Whether this is the sign that logsumexp works out and then drops."""
+def is_leftover(builder: Builder, value: Value) -> bool:
+    """Whether an unused value is the sign that logsumexp drops, or the count of ties that its gradient drops."""
     operand = _operand(builder, value, "sign")
-    return bool(operand and _total(builder, operand))
+    return bool((operand and _total(builder, operand)) or _operand(builder, value, "given"))
 
 
 def is_extreme(builder: Builder, step: Step) -> Value | None:

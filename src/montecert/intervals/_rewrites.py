@@ -19,6 +19,7 @@ _BUMP = ("softplus 0", ("neg", ("abs", "x")))
 _TANH, _TANH_SLOPE = ("tanh", "x"), ("mul", 4, ("softplus 2", ("mul", 2, "x")))
 _GAP, _HAZARD = ("sub", "a", "b"), ("log_ndtr 1", "x")
 _SCALED = ("mul", "g", ("sub", 1, _TANH))
+_DEFINED, _SHARE = ("not", ("is_nan", "x")), ("div", "g", "x")
 
 
 def _capped(value: Expression) -> Expression:
@@ -90,6 +91,8 @@ _IDENTITIES: list[tuple[Expression, Expression]] = [
     (("select_n", ("gt", "x", 0), ("erfc", ("abs", "x")), ("sub", 2, ("erfc", ("abs", "x")))), ("erfc", ("neg", "x"))),
     (("select_n", "test", ("erfc", ("neg", "x")), ("add", 1, ("erf", "x"))), ("erfc", ("neg", "x"))),
     (("mul", _HAZARD, ("add", "x", _HAZARD)), ("neg", ("log_ndtr 2", "x"))),
+    # The derivative of abs, at a sum of exponentials.
+    (("add", ("select_n", _DEFINED, 0, _SHARE), ("neg", ("select_n", _DEFINED, _SHARE, 0))), _SHARE),
     # Tests that repeat a value.
     (("ne", "x", "x"), ("is_nan", "x")),
     (("eq", "x", "x"), ("not", ("is_nan", "x"))),

@@ -38,11 +38,8 @@ def weighted(weights: Sequence[int], dtype: Any) -> Form:
 
 def unweighted(function: Callable[..., Array], operands: Sequence[Node], terms: int, mixes: bool = False) -> Form:
     """A function that only moves, copies and adds its operands' entries."""
-
-    def alone(index: int, array: Array) -> Array:
-        return function(*(array if place == index else one.centre for place, one in enumerate(operands)))
-
-    maps = [Affine(functools.partial(alone, index)) for index in range(len(operands))]
+    shapes = [operand.shape for operand in operands]
+    maps = [Affine(function, shapes[:index], shapes[index + 1 :]) for index in range(len(shapes))]
     # A gather fills in a number of either sign where an index is out of range.
     return Form(function, lambda *arrays: jnp.abs(function(*arrays)), maps, terms, mixes=mixes, copies=terms > 1)
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from operator import neg
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -26,7 +27,7 @@ class Form(NamedTuple):
 
 
 class Relaxed(NamedTuple):
-    """A node between two lines. `retilted` gives its slopes and offsets for other lower slopes, one set to a row."""
+    """A node between two lines. `retilted` gives a ReLU's slopes and offsets for other, pinned, lower slopes."""
 
     node: Node
     retilted: Callable[[Array], tuple[Slopes, tuple[Array, Array]]]
@@ -50,7 +51,9 @@ class Graph:
 
     def charge(self, node: Node, terms: int) -> Array:
         """What a unit coefficient pays for being put on the node. It is infinite on entries too large to relax."""
-        reach = radius(node.lower, node.upper, node.centre) + jnp.abs(node.centre) + 2 * node.error
+        reach = jnp.abs(node.centre) + 2 * node.error
+        if node.varying:
+            reach += jnp.maximum(node.upper - node.centre, node.centre - node.lower)
         return jnp.where(reach <= largest(self.dtype), node.error + self.rounding(terms) * reach, jnp.inf)
 
     def ends(self, node: Node, terms: int) -> tuple[Array, Array]:
@@ -62,8 +65,10 @@ class Graph:
     def constant(self, bounds: Interval) -> Node:
         """A node that takes no coefficients."""
         node = self._node(_defined(bounds), 1)
-        node.centre = node.lower if bounds.exact else pinned(middle(node.lower, node.upper))
-        node.error = radius(node.lower, node.upper, node.centre) + self.underflow
+        node.centre, node.error = node.lower, self.underflow
+        if node.lower is not node.upper:
+            node.centre = pinned(middle(node.lower, node.upper))
+            node.error += radius(node.lower, node.upper, node.centre)
         return node
 
     def source(self, bounds: Interval) -> Node:
@@ -71,12 +76,14 @@ class Graph:
         node = self._node(_defined(bounds), 1)
         node.centre = pinned(middle(node.lower, node.upper))
         node.tight = node.independent = True
-        return self._settled(node, below(node.lower, -node.centre), -below(-node.upper, node.centre))
+        node.error, node.offsets = self.underflow, self.cut(node, 0.0)
+        return node
 
-    def cut(self, node: Node) -> tuple[Array, Array]:
-        """Offsets that let a pass stop at the node."""
-        least, most = below(node.lower, -node.centre, -node.error), -below(-node.upper, node.centre, -node.error)
-        return self._offsets(node, least, most)
+    def cut(self, node: Node, error: Array) -> tuple[Array, Array]:
+        """Offsets that let a pass stop at a node whose centre has this error."""
+        return self._offset(node, node.lower, -node.centre, -error), -self._offset(
+            node, -node.upper, node.centre, -error
+        )
 
     def affine(self, bounds: Interval, operands: Sequence[Node], form: Form) -> Node:
         """The form applied to the operands."""
@@ -95,52 +102,39 @@ class Graph:
         """The rule's function of the operand. Where that is too large, the lines are the constant `bounds`."""
         node = self._node(bounds, 1 + operand.size // max(1, math.prod(bounds.shape)))
         node.tight, node.independent = operand.tight, operand.independent
-        window = tuple(range(len(node.shape), len(operand.shape)))
-        charge = self.charge(operand, 1)
-        usable = jnp.all(charge < jnp.inf, window, keepdims=True)
-        lower, upper, centre, charge = (
-            jnp.where(usable, array, 0) for array in (operand.lower, operand.upper, operand.centre, charge)
-        )
+        node.error, window = self.underflow, tuple(range(len(node.shape), len(operand.shape)))
+        stored = pinned((operand.lower, operand.upper, operand.centre, self.charge(operand, 1)))
+        usable = jnp.all(stored[3] < jnp.inf, window, keepdims=True)
+        lower, upper, centre, charge = (jnp.where(usable, array, 0) for array in stored)
         slopes, points = rule.choose(lower, upper)
-        slopes = Slopes(*(jnp.where(usable, slope, 0) for slope in slopes))
-        node.centre = jnp.clip(rule.function(centre), node.lower, node.upper)
-        lower, upper, centre, charge, slopes, points, node.centre = pinned(
-            (lower, upper, centre, charge, slopes, points, node.centre)
-        )
+        chosen = Slopes(*(jnp.where(usable, slope, 0) for slope in slopes)), points, rule.function(centre)
+        slopes, points, node.centre = chosen if rule.repeatable else pinned(chosen)
         least, most = rule.intercepts(lower, upper, slopes, points)
 
         def offset(sign: int, slope: Array, intercept: Array, constant: Array) -> Array:
             # In a pool at most one slope is not zero, so these sums are exact.
             shift, paid = jnp.sum(slope * centre, window), jnp.sum(jnp.abs(slope) * charge, window)
-            intercept = jnp.where(jnp.all(slope == 0, window), constant, intercept)
-            return sign * below(sign * intercept, sign * shift, -sign * node.centre, -paid)
-
-        floor, ceiling = offset(1, slopes.lower, least, node.lower), offset(-1, slopes.upper, most, node.upper)
+            terms = jnp.where(jnp.all(slope == 0, window), constant, intercept), shift, -node.centre
+            return self._offset(node, *terms, -paid) if sign > 0 else -self._offset(node, *map(neg, terms), -paid)
 
         def retilted(wanted: Array) -> tuple[Slopes, tuple[Array, Array]]:
-            slope = pinned(jnp.where((lower < 0) & (upper > 0), jnp.clip(wanted, 0, 1), slopes.lower))
-            return Slopes(slope, slopes.upper), self._offsets(node, offset(1, slope, least, node.lower), ceiling)
+            slope = jnp.where((lower < 0) & (upper > 0), jnp.clip(wanted, 0, 1), slopes.lower)
+            return Slopes(slope, slopes.upper), (offset(1, slope, least, bounds.lower), ceiling)
 
-        node.links = (Link(operand, slopes),)
-        return Relaxed(self._settled(node, floor, ceiling), retilted)
+        ceiling = offset(-1, slopes.upper, most, bounds.upper)
+        node.links, node.offsets = (Link(operand, slopes),), (offset(1, slopes.lower, least, bounds.lower), ceiling)
+        return Relaxed(node, retilted)
 
     def _node(self, bounds: Interval, terms: int) -> Node:
         node = Node(next(self._orders), bounds.shape, lower=bounds.lower, upper=bounds.upper)
         self._operations += (node.size + 1) * (terms + self.readers + 8)
         return node
 
-    def _offsets(self, node: Node, least: Array, most: Array) -> tuple[Array, Array]:
-        """Offsets widened for the rounding of their sum, and kept finite so that a zero coefficient ignores them."""
-        rounding, limit = self.rounding(node.size), 4 * largest(self.dtype)
-        least, most = below(least, -rounding * jnp.abs(least)), -below(-most, -rounding * jnp.abs(most))
-        return jnp.maximum(least, -limit), jnp.minimum(most, limit)
-
-    def _settled(self, node: Node, least: Array, most: Array) -> Node:
-        """The node with its offsets, which take over all earlier errors."""
-        node.offsets = least, most = self._offsets(node, least, most)
-        node.error = jnp.where(jnp.maximum(-least, most) <= largest(self.dtype), self.underflow, jnp.inf)
-        node.error = node.error.astype(self.dtype)
-        return node
+    def _offset(self, node: Node, *terms: Array) -> Array:
+        """A lower offset, with room for the rounding of its products' sum. It is finite, so zero times it is zero."""
+        offset, floor = below(*terms), jnp.finfo(self.dtype).min
+        offset -= self.rounding(node.size) * jnp.abs(offset)
+        return jnp.where(offset > floor, offset, floor)
 
 
 def _defined(bounds: Interval) -> Interval:

@@ -13,7 +13,7 @@ from jax import lax
 
 from montecert.intervals import _elementary, _periodic
 from montecert.intervals._arithmetic import point
-from montecert.intervals._interval import Array, Interval
+from montecert.intervals._interval import Array, Interval, pad
 from montecert.intervals.linear._nodes import Slopes
 from montecert.intervals.linear._rounding import above, below
 
@@ -22,11 +22,15 @@ _PIECES = 16
 
 
 class Rule(NamedTuple):
-    """`choose(lower, upper)` gives slopes, and any points that `intercepts(lower, upper, slopes, points)` needs."""
+    """`choose(lower, upper)` gives slopes, and any points that `intercepts(lower, upper, slopes, points)` needs.
+
+    It is `repeatable` if `function` and `choose` never add to a product, so that XLA can round them in one way only.
+    """
 
     function: Callable[[Array], Array]
     choose: Callable[[Array, Array], tuple[Slopes, Any]]
     intercepts: Callable[[Array, Array, Slopes, Any], tuple[Array, Array]]
+    repeatable: bool = False
 
 
 def _ratio(rise: Array, run: Array, otherwise: Array) -> Array:
@@ -40,8 +44,8 @@ def _relu_slopes(lower: Array, upper: Array) -> tuple[Slopes, None]:
 
 def _relu_intercepts(lower: Array, upper: Array, slopes: Slopes, _: None) -> tuple[Array, Array]:
     """Any slope in [0, 1] through the origin is below. A convex function less a line is greatest at an end."""
-    left, right = (above(jnp.maximum(end, 0), -slopes.upper * end) for end in (lower, upper))
-    return jnp.zeros_like(lower), jnp.maximum(left, right)
+    left, right = (jnp.maximum(end, 0) - slopes.upper * end for end in (lower, upper))
+    return jnp.zeros_like(lower), jnp.maximum(left, right) + pad(jnp.maximum(-lower, upper), 4)
 
 
 def _square_intercepts(lower: Array, upper: Array, slopes: Slopes, _: None) -> tuple[Array, Array]:
@@ -146,9 +150,9 @@ def _ones(lower: Array, upper: Array) -> tuple[Slopes, None]:
     return Slopes(jnp.ones_like(lower), jnp.ones_like(upper)), None
 
 
-IDENTITY = Rule(lambda x: x, _ones, lambda lower, *_: (jnp.zeros_like(lower),) * 2)
+IDENTITY = Rule(lambda x: x, _ones, lambda lower, *_: (jnp.zeros_like(lower),) * 2, repeatable=True)
 RULES = {
-    "relu": Rule(lambda x: jnp.maximum(x, 0), _relu_slopes, _relu_intercepts),
+    "relu": Rule(lambda x: jnp.maximum(x, 0), _relu_slopes, _relu_intercepts, repeatable=True),
     "sigmoid": Rule(lax.logistic, _sigmoid_slopes, _sigmoid_intercepts),
     "tanh": Rule(jnp.tanh, _tanh_slopes, _tanh_intercepts),
     "sin": _wave(jnp.sin, _periodic.sin),

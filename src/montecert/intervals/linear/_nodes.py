@@ -5,9 +5,9 @@ Coefficients are shaped (rows, *shape), and multiply a node's deviation from its
 
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -107,14 +107,17 @@ class Matrix(NamedTuple):
 
 
 class Affine(NamedTuple):
-    """Any affine function of the operand."""
+    """Any affine function of the operand, and of others with the shapes `before` and `after` it."""
 
-    function: Callable[[Array], Any]
+    function: Callable[..., Array]
+    before: Sequence[Shape] = ()
+    after: Sequence[Shape] = ()
 
     def transposed(self, rows: Array, shape: Shape) -> Array:
         """JAX's own transposition."""
-        _, pull_back = jax.vjp(self.function, jnp.zeros(shape, rows.dtype))
-        return jax.vmap(pull_back)(rows)[0]
+        # JAX cannot transpose a pad in its filler alone, so all operands take part.
+        zeros = (jnp.zeros(one, rows.dtype) for one in (*self.before, shape, *self.after))
+        return jax.vmap(jax.vjp(self.function, *zeros)[1])(rows)[len(self.before)]
 
 
 def added(parts: Iterable[Array]) -> Array:

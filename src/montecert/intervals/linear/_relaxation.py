@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from montecert.intervals._arithmetic import intersect
 from montecert.intervals._interpreter import Scope, propagate
 from montecert.intervals._interval import Array, Interval, either
 from montecert.intervals._program import Program
@@ -112,13 +113,10 @@ def relax(
 @jax.numpy_rank_promotion("allow")
 def tighten(program: Program, constants: Sequence[Interval], box: Sequence[Interval]) -> Scope:
     """An interval for every value, as from `propagate`, with the outputs' narrowed by backward passes."""
-    walk, plain = Walk(program, constants, box), propagate(program, constants, box)
+    walk = Walk(program, constants, box)
+    # A narrower operand can give a rule's result a wider last digit, or send it to another method.
+    plain = propagate(program, constants, box) if walk.narrowed else dict(walk.scope)
     for value in program.outputs:
         walk.tighten(value)
-    # A narrower argument can give a rule's result a wider last digit.
-    for value in program.outputs:
-        ours, other = walk.scope[value], plain[value]
-        walk.scope[value] = Interval(
-            jnp.maximum(ours.lower, other.lower), jnp.minimum(ours.upper, other.upper), ours.faults
-        )
+    walk.scope.update({value: intersect(walk.scope[value], plain[value]) for value in program.outputs if value.varying})
     return walk.scope

@@ -52,6 +52,7 @@ class Walk:
         # A step may read its operand twice, and a pass may start on it.
         self.graph = Graph(self.scope.dtype, 2 * max(reads.values(), default=0) + 2)
         self.units: list[Unit] = []
+        self.narrowed: set[Value] = set()
         self._nodes: dict[Value, Node] = {}
         self._known, self._visits_left = known, _MOST_VISITS if refine else 0
         for step in program.steps:
@@ -228,6 +229,9 @@ class Walk:
     def _share(self, value: Value) -> None:
         """Give the value's interval what its node has learnt."""
         node, old = self._nodes[value], self.scope[value]
+        if node.lower is old.lower:
+            return
+        self.narrowed.add(value)
         lower = jnp.maximum(node.lower, old.lower)
         self.scope[value] = Interval(lower, jnp.maximum(jnp.minimum(node.upper, old.upper), lower), old.faults)
 

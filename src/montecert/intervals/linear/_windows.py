@@ -35,7 +35,9 @@ class Windows:
         self._windows, self.node = windows, next(iter(windows))
         self.counts = tuple(size // span.size for size, span in zip(self.node.shape, windows[self.node], strict=True))
         self.widest = max(math.prod(_shape(window)) for window in windows.values())
-        self._offsets = {node: graph.cut(node) if node in leaves and node.links else node.offsets for node in windows}
+        self._offsets = {
+            node: graph.cut(node, node.error) if node in leaves and node.links else node.offsets for node in windows
+        }
         self._links = {
             node: () if node in leaves else tuple(self._narrowed(node, link, graph) for link in node.links)
             for node in windows

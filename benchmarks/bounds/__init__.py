@@ -1,0 +1,1 @@
+"""Interval and CROWN bounds on networks, beside auto_LiRPA."""

@@ -1,0 +1,66 @@
+"""auto_LiRPA 0.3, the last release on PyPI, run on a current PyTorch."""
+
+import sys
+import types
+import warnings
+
+import numpy as np
+import torch
+import torch.onnx.symbolic_helper
+import torch.onnx.utils
+from torch import nn
+from torch.onnx._internal.torchscript_exporter import _globals, symbolic_helper, utils
+
+from .networks import PADDING, STRIDE
+
+
+def _import_library():
+    """Put back the private names of NumPy and PyTorch that it imports. None of them computes a bound."""
+    sys.modules["numpy.lib.arraysetops"] = types.SimpleNamespace(isin=np.isin)
+    torch._C.Node.__getitem__ = symbolic_helper._node_get
+    exporter = sys.modules["torch.onnx.utils"], sys.modules["torch.onnx.symbolic_helper"]
+    exporter[0]._optimize_graph = utils._optimize_graph
+    exporter[1]._set_opset_version = lambda number: setattr(_globals.GLOBALS, "export_onnx_opset_version", number)
+    with warnings.catch_warnings(action="ignore"):
+        import auto_LiRPA
+    return auto_LiRPA
+
+
+_LIBRARY = _import_library()
+
+
+def _module(network):
+    modules = []
+    for weights, bias in network.layers:
+        outputs, inputs, *kernel = weights.shape
+        layer = nn.Conv2d(inputs, outputs, kernel, STRIDE, PADDING) if kernel else nn.Linear(inputs, outputs)
+        layer.load_state_dict({"weight": torch.from_numpy(weights), "bias": torch.from_numpy(bias)})
+        if modules and not kernel and isinstance(modules[-2], nn.Conv2d):
+            modules.append(nn.Flatten())
+        modules += [layer, nn.ReLU()]
+    return nn.Sequential(*modules[:-1])
+
+
+def peer_calls(network, method, lower, upper):
+    """A function that returns the bounds, for each setting that may be the fastest. The first is the default."""
+    lower, upper = torch.from_numpy(lower), torch.from_numpy(upper)
+    torch.set_default_dtype(lower.dtype)
+    centre = (lower + upper) / 2
+    box = _LIBRARY.BoundedTensor(centre, _LIBRARY.PerturbationLpNorm(norm=np.inf, x_L=lower, x_U=upper))
+
+    def call(threads, sparse):
+        options = {"sparse_intermediate_bounds": sparse, "sparse_conv_intermediate_bounds": sparse}
+        module = _LIBRARY.BoundedModule(_module(network), centre, bound_opts=options).eval()
+
+        @torch.no_grad()
+        def bounds():
+            if torch.get_num_threads() != threads:
+                torch.set_num_threads(threads)
+            return module.compute_bounds(x=(box,), method={"interval": "IBP", "crown": "CROWN"}[method])
+
+        return bounds
+
+    return [call(_THREADS, True), call(1, True), *([call(_THREADS, False)] if method == "crown" else [])]
+
+
+_THREADS = torch.get_num_threads()
