@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from onnx_models import box_property, declarations
 
 from montecert import InputError
-from montecert.networks._property import round_down, round_up
+from montecert.networks._property import float_below, float_above
 from montecert.networks._vnnlib import parse_property, read_property
 
 NAMES = ("X_0", "X_1", "Y_0", "Y_1")
@@ -87,7 +87,7 @@ def test_the_normal_form_has_the_meaning_of_the_text(tree):
 @given(st.fractions(-(10**30), 10**30), st.integers(0, 400))
 def test_outward_rounding_gives_neighbouring_floats(number, shift):
     number /= 10**shift
-    assert round_down(number) <= number <= round_up(number) <= math.nextafter(round_down(number), math.inf)
+    assert float_below(number) <= number <= float_above(number) <= math.nextafter(float_below(number), math.inf)
 
 
 def test_decimals_stay_exact_and_cases_share_their_box():

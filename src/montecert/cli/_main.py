@@ -9,6 +9,7 @@ from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 from montecert.cli._fit import fit
 from montecert.cli._output import tell
 from montecert.cli._sample import sample
+from montecert.cli._verify import verify
 from montecert.errors import EnvelopeError, InputError
 
 
@@ -22,6 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     app.command(fit)
     app.command(sample)
+    app.command(verify)
     status = 0
     try:
         command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)

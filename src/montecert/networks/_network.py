@@ -50,6 +50,11 @@ class Graph(NamedTuple):
     integers: tuple[tuple[str, tuple[int, ...], bytes], ...]
     weight_shapes: tuple[tuple[str, tuple[int, ...]], ...]
 
+    def placeholders(self) -> tuple[Any, Any]:
+        """The shapes of `apply`'s arguments, with a flat input."""
+        weights = {name: jax.ShapeDtypeStruct(shape, np.float64) for name, shape in self.weight_shapes}
+        return weights, jax.ShapeDtypeStruct((math.prod(self.input_shape),), np.float64)
+
     def apply(self, weights: Mapping[str, Array], inputs: Array) -> Array:
         """The flat outputs, in ONNX's row-major order, at one input of any shape."""
         values = {name: np.frombuffer(raw, np.int64).reshape(shape) for name, shape, raw in self.integers}
@@ -72,9 +77,8 @@ class Graph(NamedTuple):
 @lru_cache(maxsize=32)
 def output_count(graph: Graph) -> int:
     """The number of outputs. A graph whose nodes do not fit together is refused."""
-    weights = {name: jax.ShapeDtypeStruct(shape, np.float64) for name, shape in graph.weight_shapes}
     with jax.enable_x64(True):
-        return int(jax.eval_shape(graph.apply, weights, jax.ShapeDtypeStruct(graph.input_shape, np.float64)).size)
+        return int(jax.eval_shape(graph.apply, *graph.placeholders()).size)
 
 
 @dataclass(frozen=True, eq=False)

@@ -154,12 +154,12 @@ def normal_form(assertions: list[Formula], inputs: int, outputs: int) -> Propert
     return Property(inputs, outputs, regions)
 
 
-def round_down(number: Fraction) -> float:
+def float_below(number: Fraction) -> float:
     """The greatest float that is at most the number."""
     nearest = float(number)
     return nearest if nearest <= number else math.nextafter(nearest, -math.inf)
 
 
-def round_up(number: Fraction) -> float:
+def float_above(number: Fraction) -> float:
     """The least float that is at least the number."""
-    return 0.0 - round_down(-number)
+    return 0.0 - float_below(-number)
