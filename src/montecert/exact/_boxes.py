@@ -12,33 +12,14 @@ from montecert.exact._box_bounds import bound_boxes
 from montecert.exact._envelope import Envelope, Proposals, Spread
 from montecert.exact._marginal import Marginal
 from montecert.exact._reduction import Reduction
-from montecert.models import CoefficientPrior, GaussianModel, RidgeSum, ScaleLaw, prior_ridges
-from montecert.rounding import Floats, Mask
+from montecert.exact._slices import Slices, check_reach, open_uniform
+from montecert.models import CoefficientPrior, GaussianModel, RidgeSum, prior_ridges
+from montecert.rounding import Floats
 
 MOST_VARIANCES = 3
 _MOST_BOXES = 20_000
 # Splitting stops where variances would leave float64; the boxes beyond are still covered.
 _LOG_LIMIT = 600.0
-
-
-class _Slices:
-    """The prior's share of intervals of log variance, measured from the nearer tail to keep its digits."""
-
-    def __init__(self, law: ScaleLaw, lower: Floats, upper: Floats) -> None:
-        self.law = law
-        ends = np.exp(np.stack([lower, upper]) / 2)
-        below, above = law.chance(ends, above=False), law.chance(ends, above=True)
-        self.above: Mask = below[0] > 0.5
-        self.start = np.where(self.above, above[1], below[0])
-        self.share = np.maximum(np.where(self.above, above[0], below[1]) - self.start, 0.0)
-
-    def scales(self, chosen: slice | np.ndarray, fractions: Floats | float) -> Floats:
-        """The scales that lie these fractions of the way through the chosen slices."""
-        chances, above = self.start[chosen] + fractions * self.share[chosen], self.above[chosen]
-        scales = np.empty_like(chances)
-        scales[above] = self.law.inverse(chances[above], above=True)
-        scales[~above] = self.law.inverse(chances[~above], above=False)
-        return np.asarray(scales)
 
 
 def _bounded_by_peaks(model: GaussianModel) -> dict[int, CoefficientPrior]:
@@ -89,15 +70,16 @@ class BoxEnvelope(Envelope):
         self.slices = self._slices(self.lower, self.upper)
         self.log_bound = total + self.marginal.data.log_constant + sum(prior.log_peak for prior in heavy.values())
 
-    def _slices(self, lower: Floats, upper: Floats) -> list[_Slices]:
-        return [_Slices(law, *ends) for law, *ends in zip(self.laws, lower.T, upper.T, strict=True)]
+    def _slices(self, lower: Floats, upper: Floats) -> list[Slices]:
+        return [
+            Slices(law, *np.exp(np.divide(ends, 2))) for law, *ends in zip(self.laws, lower.T, upper.T, strict=True)
+        ]
 
     def _assess(self, lower: Floats, upper: Floats, inherited: Floats) -> list[Floats]:
         """Each box's ends, bound, log prior share, likely value, and where it should be cut."""
         log_share, inside = np.zeros(len(lower)), (lower + upper) / 2
         for axis, slices in enumerate(self._slices(lower, upper)):
-            # A share that underflows is rounded up, so a far-off posterior is never silently lost.
-            log_share += np.log(np.maximum(slices.share, 1e-300))
+            log_share += slices.log_share
             low, high = lower[:, axis], upper[:, axis]
             median = 2 * np.log(slices.scales(slice(None), 0.5))
             near = np.where(np.isinf(low), np.clip(median, high - 3, high), np.clip(median, low, low + 3))
@@ -149,9 +131,7 @@ class BoxEnvelope(Envelope):
                 else "the likelihood of the variances cannot be bounded in float64"
             )
         masses = log_share - self.bounds
-        lost = log_share <= math.log(1e-300)
-        if lost.any() and np.logaddexp.reduce(masses[lost]) > np.logaddexp.reduce(masses) - 40:
-            raise NoExactRouteError("the data lie too far in the tail of a scale's prior; widen that prior")
+        check_reach(log_share, masses)
         return masses
 
     def propose(self, generator: np.random.Generator, thresholds: Floats) -> Proposals:
@@ -159,8 +139,7 @@ class BoxEnvelope(Envelope):
         chosen = np.searchsorted(self.cumulative[:-1], generator.random(count), side="right")
         scales = np.empty((count, len(self.laws)))
         for axis, slices in enumerate(self.slices):
-            fractions = (generator.integers(2**52, size=count) + 0.5) / 2**52
-            scales[:, axis] = slices.scales(chosen, fractions)
+            scales[:, axis] = slices.scales(chosen, open_uniform(generator, count))
         values, effects = self.marginal.sample(generator, scales**2)
         log_weights = self.bounds[chosen] - values - self.restored.energy(effects[:, : self.restored.dimension].T)
         points = np.hstack([effects, scales[:, : len(self.model.scale_priors)]])
@@ -170,10 +149,4 @@ class BoxEnvelope(Envelope):
         positions = np.flatnonzero(direction)
         if len(positions) != 1 or positions[0] < self.model.effects or direction[positions[0]] != 1:
             return None
-        axis = positions[0] - self.model.effects
-        lows, highs = np.exp(self.lower[:, axis] / 2), np.exp(self.upper[:, axis] / 2)
-        endless = np.isinf(highs)
-        excesses = np.array([self.laws[axis].mean_excess(float(low)) for low in lows[endless]])
-        if not np.isfinite(excesses).all():
-            return None
-        return Spread(self.chances, lows, np.where(endless, lows, highs), float(self.chances[endless] @ excesses))
+        return self.slices[int(positions[0]) - self.model.effects].spread(self.chances)

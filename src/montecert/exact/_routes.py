@@ -11,30 +11,24 @@ from montecert.errors import NoExactRouteError
 from montecert.exact import _work
 from montecert.exact._boxes import MOST_VARIANCES, BoxEnvelope
 from montecert.exact._ellipsoid import EllipsoidEnvelope
-from montecert.exact._envelope import Envelope, attempt, check_weights
+from montecert.exact._envelope import Envelope
 from montecert.exact._interval_boxes import IntervalBoxEnvelope
+from montecert.exact._ladder import LadderEnvelope
+from montecert.exact._ladder_building import build_ladder
+from montecert.exact._pilot import CostError, Plan, duration, pilot
 from montecert.exact._reduction import local_terms
 from montecert.exact._transport import TransportEnvelope
 from montecert.models import BoundedDensity, GaussianModel, RidgeSum, Target
 
-ROUTES = (EllipsoidEnvelope.method, TransportEnvelope.method, BoxEnvelope.method, IntervalBoxEnvelope.method)
-_PILOT, _SUCCESSES, _AUDITED = 200, 30, 16
-# The transport envelope's tables take a few kilobytes a row.
-_MOST_TRANSPORT_ROWS = 400_000
-_MOST_ELLIPSOID_COEFFICIENTS = 100
+ROUTES = (
+    EllipsoidEnvelope.method,
+    TransportEnvelope.method,
+    BoxEnvelope.method,
+    LadderEnvelope.method,
+    IntervalBoxEnvelope.method,
+)
 # By the number of unknown scales.
 _LEAST_BOXES = (1, 20, 100, 500)
-
-
-@dataclass(frozen=True)
-class Plan:
-    """An envelope, with what its pilot predicts: the acceptance rate, and nominal seconds for each draw."""
-
-    envelope: Envelope
-    dimension: int
-    successes: int
-    acceptance: float
-    work: float
 
 
 @dataclass(frozen=True)
@@ -50,13 +44,13 @@ def _ridge_candidates(target: RidgeSum, draws: int) -> Iterator[_Candidate]:
     convex = whole if target.log_concave else target.convex_part().laplace
     yield _Candidate(
         EllipsoidEnvelope.method,
-        _work.ellipsoid_setup(rows, dimension) if dimension <= _MOST_ELLIPSOID_COEFFICIENTS else math.inf,
+        _work.ellipsoid_setup(rows, dimension) if dimension <= _work.MOST_ELLIPSOID_COEFFICIENTS else math.inf,
         lambda: EllipsoidEnvelope(target, *whole()),
     )
     work = _work.transport_setup(rows, dimension) + draws * _work.transport_least(rows, dimension)
     yield _Candidate(
         TransportEnvelope.method,
-        work if rows <= _MOST_TRANSPORT_ROWS else math.inf,
+        work if rows <= _work.MOST_TRANSPORT_ROWS else math.inf,
         lambda: TransportEnvelope(target, *convex()),
     )
 
@@ -75,32 +69,26 @@ def _gaussian_candidates(model: GaussianModel, draws: int, budget: float) -> Ite
     yield _Candidate(BoxEnvelope.method, work, lambda: BoxEnvelope(model, draws, budget))
 
 
-def _pilot(envelope: Envelope, generator: np.random.Generator, allowed: float) -> Plan:
-    """Try proposals, which are then discarded, until the rate is known or is plainly too low to afford."""
-    # Squeezes hide most weights from the run's own check, so a few are computed in full here.
-    audited = envelope.propose(generator, np.full(min(envelope.batch, _AUDITED), np.nan))
-    check_weights(audited.log_weights, envelope.rounding)
-    count, successes, work = 0, 0, 0.0
-    while count < _PILOT or (successes < _SUCCESSES and work < _SUCCESSES * allowed):
-        proposals, accepted = attempt(envelope, generator, min(envelope.batch, max(_PILOT, count)))
-        count, successes, work = count + len(accepted), successes + int(accepted.sum()), work + proposals.work
-    acceptance = max(successes, 0.1) / count
-    return Plan(envelope, proposals.points.shape[1], successes, acceptance, work / count / acceptance)
-
-
-def duration(seconds: float) -> str:
-    """A rough time, in plain digits."""
-    return f"{float(f'{seconds:.2g}'):,.10g} s"
+def _candidates(target: Target, draws: int, budget: float, generator: np.random.Generator) -> Iterator[_Candidate]:
+    if isinstance(target, RidgeSum):
+        yield from _ridge_candidates(target, draws)
+    elif isinstance(target, GaussianModel):
+        yield from _gaussian_candidates(target, draws, budget)
+    elif isinstance(target, BoundedDensity):
+        yield _Candidate(IntervalBoxEnvelope.method, 0.0, lambda: IntervalBoxEnvelope(target, draws, budget))
+    else:
+        yield _Candidate(LadderEnvelope.method, 0.0, lambda: build_ladder(target, draws, budget, generator))
 
 
 def _advice(target: Target, *, costly: bool) -> str:
     if isinstance(target, BoundedDensity):
         return ""
-    heavy = (
-        not target.log_concave
-        if isinstance(target, RidgeSum)
-        else sum(bool(prior.mixing) for prior in target.priors) > 1
-    )
+    if isinstance(target, RidgeSum):
+        heavy = not target.log_concave
+    elif isinstance(target, GaussianModel):
+        heavy = sum(bool(prior.mixing) for prior in target.priors) > 1
+    else:
+        heavy = costly and not all(prior.law in ("normal", "flat", "laplace") for prior in target.priors)
     if heavy:
         return " Student-t, Cauchy or Laplace priors on coefficients may be the cause; normal priors are far easier."
     return " Fewer coefficients or levels, fewer draws or a larger budget may help." if costly else ""
@@ -108,18 +96,9 @@ def _advice(target: Target, *, costly: bool) -> str:
 
 def plan(target: Target, draws: int, budget: float, seed: np.random.SeedSequence, routes: tuple[str, ...]) -> Plan:
     """The cheapest of `routes` whose predicted work is within `budget`, or else an error that says why not."""
-    if not isinstance(target, RidgeSum | GaussianModel | BoundedDensity):
-        raise NoExactRouteError("No exact route: this model has none.")
-    candidates = (
-        _ridge_candidates(target, draws)
-        if isinstance(target, RidgeSum)
-        else iter([_Candidate(IntervalBoxEnvelope.method, 0.0, lambda: IntervalBoxEnvelope(target, draws, budget))])
-        if isinstance(target, BoundedDensity)
-        else _gaussian_candidates(target, draws, budget)
-    )
     generator = np.random.default_rng(seed)
     best, limit, reasons, costly = None, budget, [], False
-    for candidate in candidates:
+    for candidate in _candidates(target, draws, budget, generator):
         if candidate.name not in routes:
             continue
         if candidate.least_work > limit or math.isinf(candidate.least_work):
@@ -130,17 +109,18 @@ def plan(target: Target, draws: int, budget: float, seed: np.random.SeedSequence
             costly = True
             continue
         try:
-            found = _pilot(candidate.build(), generator, min(limit / draws, 0.05))
+            found = pilot(candidate.build(), generator, min(limit / draws, 0.05))
+        except CostError as error:
+            reasons.append(f"{candidate.name} {error}")
+            costly = True
+            continue
         except NoExactRouteError as error:
             reasons.append(f"{candidate.name} fails because {error}")
             continue
         if found.successes and found.work * draws <= limit:
             best, limit = found, found.work * draws
         else:
-            rate, amount = f"about {found.acceptance:.1g}", f"about {duration(found.work * draws)}"
-            if not found.successes:
-                rate, amount = "none", f"over {duration(found.work * draws / 30)}"
-            reasons.append(f"{candidate.name} accepts {rate} of its trial proposals and would need {amount}")
+            reasons.append(f"{candidate.name} {found.complaint(draws)}")
             costly = True
     if best is None and not reasons:
         raise NoExactRouteError(f"The method {routes[0]} does not apply to this family.")

@@ -204,8 +204,12 @@ class RowMaps:
 
         Each T_i' times its cell width is written to `slopes`. The precision is that of `points`.
         """
-        locate, heights, linear, curves, gather = self.tables[points.dtype]
-        position = locate @ points
+        locate, *_, gather = self.tables[points.dtype]
+        return np.asarray(gather @ self.transform(locate @ points, slopes))
+
+    def transform(self, position: Reals, slopes: Reals) -> Reals:
+        """Each T_i, at positions counted in cells, which are overwritten. `slopes` is filled as in `apply`."""
+        heights, linear, curves = self.tables[position.dtype][1:4]
         whole = np.floor(position)
         index = whole.astype(np.intp)
         # Read without a sign, a negative index is out of range too.
@@ -221,9 +225,9 @@ class RowMaps:
         values *= position
         values += heights.take(index, mode="clip", out=whole)
         if len(outside):
-            where = outside // points.shape[1], (beyond > 0).astype(np.intp)
+            where = outside // position.shape[1], (beyond > 0).astype(np.intp)
             height, steepness = self.tail_height[where], self.tail_slope[where]
             size = np.sqrt(height * (height + 2 * steepness * np.maximum(-beyond, beyond - self.cells)))
             values.put(outside, np.copysign(size, beyond))
             slopes.put(outside, height * steepness / size)
-        return np.asarray(gather @ values)
+        return np.asarray(values)

@@ -12,11 +12,8 @@ from montecert.exact._squeezes import Screen
 from montecert.exact._transport_map import Solved, TransportMap
 from montecert.exact._transport_shortcut import Shortcut
 from montecert.exact._transport_tuning import resolvable, tune
-from montecert.models import RidgeSum, gram
+from montecert.models import RidgeSum
 from montecert.rounding import FUNCTION_ERROR, Floats, Mask, sum_error
-
-# Rows times points: in a batch, which shares its reads of the tables, and in one block of it.
-_BATCH, _TILE = 2**21, 2**18
 
 
 def _split(tuned: list[TiltedRows]) -> tuple[list[TiltedRows], list[TiltedRows]]:
@@ -59,6 +56,8 @@ class TransportEnvelope(Envelope):
     """Propose z from the standard normal law and solve Theta(u) = z, where Theta = sum of weight_i T_i a_i."""
 
     method = "transport"
+    # Rows times points: in a batch, which shares its reads of the tables, and in one block of it.
+    batch_size, block_size = 2**21, 2**18
     facts = (
         "the energy is a sum of convex rows, and of heavy-tailed priors that are bounded by their peaks",
         "each row's inequality holds on every cell and along both tails, with rounding absorbed",
@@ -67,18 +66,17 @@ class TransportEnvelope(Envelope):
 
     def __init__(self, target: RidgeSum, centre: Floats, basis: Floats) -> None:
         """`centre` and `basis` should roughly whiten the target's convex part."""
-        self.dimension = dimension = target.dimension
+        self.dimension = target.dimension
         self.constant_rounding = target.constant_rounding
         with np.errstate(over="ignore", under="ignore", invalid="ignore", divide="ignore"):
             middle, tuned = tune(target.convex_part().moved(centre, basis))
             mapped = _split(tuned)[0]
-            skeleton = RidgeSum(tuple(rows.ridge for rows in mapped), 0.0, dimension)
-            self.centre = centre + basis @ middle
-            self.basis = basis @ skeleton.whitening([rows.weight for rows in mapped])
+            skeleton = replace(target, ridges=tuple(rows.ridge for rows in mapped))
+            self.centre = centre + target.carry(basis, middle)
+            self.basis = target.compose(basis, skeleton.whitening([rows.weight for rows in mapped]))
             target.check_move(self.centre, self.basis)
             self.target = target.moved(self.centre, self.basis)
             self.rounding = self.target.energy_rounding()
-            self.screen = Screen(self.target)
             final = zip(tuned, self.target.convex_part().ridges, strict=True)
             self._prove(*_split([replace(rows, ridge=ridge) for rows, ridge in final]))
         if not math.isfinite(self.log_bound):
@@ -87,8 +85,9 @@ class TransportEnvelope(Envelope):
     def _prove(self, mapped: list[TiltedRows], tangent: list[TiltedRows]) -> None:
         dimension, count = self.dimension, self.target.rows
         # Shrink the weights so that (1 - doubt) I <= G <= I, rounding included.
-        total = sum(gram(rows.ridge.design, rows.weight) for rows in mapped)
-        error = float(np.linalg.norm(total - np.eye(dimension))) + 2 * sum_error(count + dimension) * dimension
+        skeleton = replace(self.target, ridges=tuple(rows.ridge for rows in mapped))
+        error = skeleton.distance_from_identity([rows.weight for rows in mapped])
+        error += 2 * sum_error(count + dimension) * dimension
         doubt = 4 * error + 100 * FUNCTION_ERROR
         if not doubt < 1e-3:
             raise NoExactRouteError("the rows are too ill-conditioned for float64")
@@ -97,10 +96,10 @@ class TransportEnvelope(Envelope):
         tangent = [_touching(rows) for rows in tangent]
 
         def imbalance() -> Floats:
-            return sum((rows.tilt[:, 0] @ rows.ridge.design for rows in mapped + tangent), np.zeros(dimension))
+            return sum((rows.ridge.pull(rows.tilt) for rows in mapped + tangent), np.zeros(dimension))
 
         pull = imbalance()[:, None]
-        mapped = [replace(rows, tilt=rows.tilt - rows.weight * (rows.ridge.design @ pull)) for rows in mapped]
+        mapped = [replace(rows, tilt=rows.tilt - rows.weight * rows.ridge.moves(pull)) for rows in mapped]
         residual = float(np.linalg.norm(imbalance()))
         residual += sum_error(count) * sum(
             float((np.abs(rows.tilt) * rows.ridge.lengths).sum()) for rows in mapped + tangent
@@ -112,10 +111,10 @@ class TransportEnvelope(Envelope):
             rounding = FUNCTION_ERROR * (value_size + slope_size * np.abs(rows.anchor))
             bounds.append(math.fsum((rounding - rows.energy(rows.anchor))[:, 0]))
 
-        masks = _tame(mapped, dimension)
+        masks = self._quadratic_rows(mapped)
         tame = sum(int(mask.sum()) for mask in masks)
         height = sum(map(len, masks)) - tame + (dimension**2 if tame else 0)
-        self.batch = int(np.clip(_BATCH // height, 64, 8192))
+        self.batch = int(np.clip(self.batch_size // height, 64, 8192))
         blocks: list[RowMaps] = []
         for whole, mask in zip(mapped, masks, strict=True):
             for quadratic in set(mask.tolist()):
@@ -124,13 +123,27 @@ class TransportEnvelope(Envelope):
                 cells = rows.cells_needed(ends)
                 order = np.argsort(cells, kind="stable")
                 size = min(self.batch, 256) if quadratic else self.batch
-                for chosen in np.array_split(order, math.ceil(len(order) * size / _TILE)):
+                for chosen in np.array_split(order, math.ceil(len(order) * size / self.block_size)):
                     piece, most = rows[chosen], int(cells[chosen].max())
                     drift = piece.weight * piece.ridge.lengths * residual / (1 - doubt)
                     blocks.append(RowMaps(piece, ends[chosen], most, drift, doubt, quadratic=quadratic))
         bounds += [block.log_bound for block in blocks]
         self.log_bound = math.fsum(bounds) + FUNCTION_ERROR * math.fsum(map(abs, bounds))
-        self.maps, self.doubt = [*([Shortcut(blocks)] if tame else []), TransportMap(blocks)], doubt
+        self.doubt, self.tilted, self.imbalance = doubt, mapped + tangent, residual / (1 - doubt)
+        self._equip(blocks)
+
+    def _quadratic_rows(self, mapped: list[TiltedRows]) -> list[Mask]:
+        return _tame(mapped, self.dimension)
+
+    def _equip(self, blocks: list[RowMaps]) -> None:
+        """Set up what proposals need."""
+        self.screen = Screen(self.target)
+        self.maps = [*([Shortcut(blocks)] if any(block.quadratic for block in blocks) else []), TransportMap(blocks)]
+
+    def _base(self, targets: Floats) -> Floats:
+        """The log weight, plus the rise in energy and log det J."""
+        constant = self.dimension * math.log(2 * math.pi) / 2 + self.target.log_constant - self.log_bound
+        return np.asarray((targets[: self.dimension] ** 2).sum(axis=0) / 2 + (constant - self.target.origin_energy))
 
     def _weigh(
         self, theta: TransportMap, groups: list[Solved], targets: Floats, thresholds: Floats
@@ -140,8 +153,7 @@ class TransportEnvelope(Envelope):
         radii = np.linalg.norm(points, axis=0)
         # The log weight is `base`, less the rise in energy, less log det J. Each is known within bounds,
         # which are narrowed only for the proposals that they leave undecided.
-        base = (targets**2).sum(axis=0) / 2 + dimension * math.log(2 * math.pi) / 2
-        base += self.target.log_constant - self.target.origin_energy - self.log_bound
+        base = self._base(targets)
         least, most = self.screen.bounds(points, radii)
         margin = 100 * dimension * self.doubt
         large = np.concatenate([theta.most_log_determinants(group.slopes) for group in groups]) + margin
@@ -165,7 +177,10 @@ class TransportEnvelope(Envelope):
         return np.where(thresholds < low, low, high), work
 
     def propose(self, generator: np.random.Generator, thresholds: Floats) -> Proposals:
-        targets = generator.standard_normal((self.dimension, len(thresholds)))
+        return self.propose_at(generator.standard_normal((self.dimension, len(thresholds))), thresholds)
+
+    def propose_at(self, targets: Floats, thresholds: Floats) -> Proposals:
+        """The proposals that Theta takes to the columns of `targets`."""
         points, log_weights, work = np.empty_like(targets), np.empty(len(thresholds)), 0.0
         pending = np.arange(len(thresholds))
         for theta in self.maps:
@@ -178,5 +193,6 @@ class TransportEnvelope(Envelope):
                 log_weights[places], weighing = self._weigh(theta, groups, targets[:, places], thresholds[places])
             pending, work = np.setdiff1d(pending, places, assume_unique=True), work + solving + weighing
             if not len(pending):
-                return Proposals((self.basis @ points).T + self.centre, log_weights, work)
+                moves = self.target.carry(self.basis, points[: self.dimension])
+                return Proposals(moves.T + self.centre, log_weights, work)
         raise EnvelopeError("Newton's method did not solve for a proposal, and skipping it would bias the draws.")

@@ -87,17 +87,20 @@ class TransportMap:
         return step * size, products
 
     def _search(self, targets: Floats, points: Floats, *, rough: bool) -> tuple[list[Solved], float]:
-        """Damped Newton steps, and their work. A rough search ends on an unchecked step, and omits no point."""
+        """Damped Newton steps, and their work. A rough search ends on an unchecked step, and omits no point.
+
+        Any rows of the points past `dimension` are given, and stay as they are.
+        """
         places, step = np.arange(targets.shape[1]), np.zeros_like(targets)
         groups: list[Solved] = []
         last_size, work = np.full(len(places), np.inf), 0.0
         for _ in range(min(12, self.steps) if rough else self.steps):
             trial = points + step
-            extended: Reals = np.ones((self.dimension + 1, len(places)), np.float32 if rough else np.float64)
+            extended: Reals = np.ones((len(trial) + 1, len(places)), np.float32 if rough else np.float64)
             extended[:-1] = trial
             images, slopes = self._apply(extended)
             work += len(places) * self.map_work * (0.6 if rough else 1.0)
-            residual = targets - images
+            residual = targets[: self.dimension] - images
             size = np.sqrt(np.einsum("ij,ij->j", residual, residual)) + 1e-300
             if not np.isfinite(size).all():
                 break
@@ -105,7 +108,7 @@ class TransportMap:
             if done.all() and not rough:
                 return [*groups, Solved(places, trial, slopes)], work
             # Theta is the gradient of a convex function, so a step that does not overshoot is progress too.
-            better = (size < 0.9 * last_size) | (np.einsum("ij,ij->j", residual, step) >= 0)
+            better = (size < 0.9 * last_size) | (np.einsum("ij,ij->j", residual, step[: self.dimension]) >= 0)
             points, last_size = (
                 np.where(better, trial, points),
                 np.where(better, np.minimum(size, last_size), last_size),
@@ -119,7 +122,8 @@ class TransportMap:
             )
             work += products * fresh.shape[1] * self.product_work
             step = np.where(done, 0.0, step)
-            step[:, moving] = np.where((better | done)[moving], fresh, step[:, moving] / 2)
+            free = step[: self.dimension]
+            free[:, moving] = np.where((better | done)[moving], fresh, free[:, moving] / 2)
             if done.any():
                 kept = slopes[:0] if rough else slopes.compress(done, axis=1)
                 groups.append(Solved(places[done], (trial + step)[:, done], kept))

@@ -6,18 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from montecert.exact._row_maps import TiltedRows
-from montecert.models import SOFTNESS, Ridge, RidgeSum, gram
+from montecert.models import SOFTNESS, Ridge, RidgeSum
 from montecert.rounding import Floats, Mask
 
 _ROUNDS = 30
 _PIECE = 1024
-
-
-def _variances(target: RidgeSum, weights: list[Floats]) -> list[Floats]:
-    """The squared spread of each row under the weights."""
-    total = sum(gram(ridge.design, weight) for ridge, weight in zip(target.ridges, weights, strict=True))
-    inverse = np.linalg.inv(total + 1e-14 * np.trace(total) * np.eye(target.dimension))
-    return [((ridge.design @ inverse) * ridge.design).sum(axis=1, keepdims=True) for ridge in target.ridges]
 
 
 def resolvable(rows: TiltedRows) -> Mask:
@@ -29,13 +22,14 @@ def resolvable(rows: TiltedRows) -> Mask:
 
 def _stretched(ridge: Ridge, argument: Floats, move: Floats, rate: Floats) -> Ridge:
     """Rows that at `move` have the slope of `ridge` at `argument`, and whose argument moves at `rate`."""
-    return Ridge(ridge.shape, ridge.design * rate, argument - rate * move, ridge.weight / rate, ridge.tilt / rate)
+    faster = ridge.with_entries(lambda entries: entries * rate)
+    return replace(faster, offset=argument - rate * move, weight=ridge.weight / rate, tilt=ridge.tilt / rate)
 
 
 def _balance(target: RidgeSum, stand_ins: list[Ridge], centre: Floats) -> tuple[Floats, list[Floats]]:
     """The stand-ins' mode, where their slopes balance as tilts must, and each row's argument there."""
     centre = replace(target, ridges=tuple(stand_ins)).mode(centre, tolerance=1e-9)
-    return centre, [ridge.offset + ridge.design @ centre[:, None] for ridge in stand_ins]
+    return centre, [ridge.offset + ridge.moves(centre[:, None]) for ridge in stand_ins]
 
 
 def _start(target: RidgeSum) -> tuple[Floats, list[Floats], list[Floats]]:
@@ -55,7 +49,7 @@ def _start(target: RidgeSum) -> tuple[Floats, list[Floats], list[Floats]]:
             rates,
             [
                 1 / np.sqrt(1 + variance / 8) if ridge.shape.smooth else SOFTNESS / np.sqrt(SOFTNESS**2 + variance / 4)
-                for ridge, variance in zip(target.ridges, _variances(target, weights), strict=True)
+                for ridge, variance in zip(target.ridges, target.variances(weights), strict=True)
             ],
         )
         if max(np.abs(np.log(old / new)).max() for old, new in zip(previous, rates, strict=True)) < 0.3:
@@ -88,11 +82,11 @@ def tune(target: RidgeSum) -> tuple[Floats, list[TiltedRows]]:
     At the best choice each row's law has its mean at the centre and the entropy of its Gaussian.
     """
     centre, arguments, weights = _start(target)
-    variances, best, least = _variances(target, weights), None, math.inf
+    variances, best, least = target.variances(weights), None, math.inf
     for _ in range(_ROUNDS):
         tuned, responses = [], []
         for ridge, argument, weight, variance in zip(target.ridges, arguments, weights, variances, strict=True):
-            ridge = replace(ridge, offset=ridge.offset + ridge.design @ centre[:, None])
+            ridge = replace(ridge, offset=ridge.offset + ridge.moves(centre[:, None]))
             _, slope, curvature = ridge.stand_in(argument - ridge.offset)
             anchor = argument - ridge.offset if ridge.shape.smooth else -ridge.offset
             tuned.append(TiltedRows(ridge, anchor, slope, weight, weight * variance))
@@ -103,12 +97,12 @@ def tune(target: RidgeSum) -> tuple[Floats, list[TiltedRows]]:
         if not 0.01 < unrest < math.inf:
             break
         weights = [response[0] for response in responses]
-        variances, stand_ins = _variances(target, weights), []
+        variances, stand_ins = target.variances(weights), []
         for rows, argument, variance, (weight, mean, drag, rate, _) in zip(
             tuned, arguments, variances, responses, strict=True
         ):
-            growth = np.clip(np.log(weight * variance / rows.leverage), -2, 2)
-            move = rows.ridge.design @ centre[:, None] + mean + drag * growth
+            growth = np.clip(np.log((weight * variance + 1e-300) / (rows.leverage + 1e-300)), -2, 2)
+            move = rows.ridge.moves(centre[:, None]) + mean + drag * growth
             stand_ins.append(_stretched(rows.ridge, argument, move, rate))
         centre, arguments = _balance(target, stand_ins, centre)
     assert best is not None

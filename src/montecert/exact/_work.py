@@ -6,11 +6,14 @@ _ELEMENT = 1e-9
 _MULTIPLY = 6e-11
 # The marginal likelihoods that one variance box costs to find and bound.
 BOX = 14
+# The transport envelope's tables take a few kilobytes a row.
+MOST_TRANSPORT_ROWS = 400_000
+MOST_ELLIPSOID_COEFFICIENTS = 100
 
 
 def data_pass(target: RidgeSum) -> float:
     """The energy of every row at one point."""
-    return sum(len(ridge) * (ridge.shape.cost * _ELEMENT + target.dimension * _MULTIPLY) for ridge in target.ridges)
+    return sum(len(one) * (one.shape.cost * _ELEMENT + one.design.shape[1] * _MULTIPLY) for one in target.ridges)
 
 
 def screen(rows: int, dimension: int) -> float:
@@ -41,6 +44,36 @@ def transport_setup(rows: int, dimension: int) -> float:
 def transport_least(rows: int, dimension: int) -> float:
     """A proposal on the easiest data."""
     return 3 * transport_map(min(rows, dimension**2), dimension) + screen(rows, dimension)
+
+
+def level_map(rows: int, columns: int) -> float:
+    """One evaluation of Theta, where each row has one group effect besides its `columns` coefficients."""
+    return transport_map(rows, columns) + 2 * rows * _ELEMENT
+
+
+def level_product(rows: int, columns: int) -> float:
+    """One product with its Jacobian."""
+    return transport_product(rows, columns) + rows * _ELEMENT / 2
+
+
+def level_determinant(rows: int, columns: int, levels: int) -> float:
+    """The determinant of its Jacobian."""
+    return rows * columns * (_ELEMENT / 2 + columns * _MULTIPLY / 2) + marginal(levels, columns)
+
+
+def level_least(rows: int, columns: int) -> float:
+    """A proposal on the easiest data."""
+    return 4 * level_map(rows, columns) + level_determinant(rows, columns, 0)
+
+
+def deviances(rows: int, counts: int, dimension: int) -> float:
+    """A negative binomial deviance at three shapes, and the saturated likelihood, with `counts` distinct counts."""
+    return rows * (20 * _ELEMENT + dimension * _MULTIPLY) + counts * 40 * _ELEMENT
+
+
+def rung(setup: float) -> float:
+    """A rung of a ladder: its envelope, the search for its place, and its share of each batch's overhead."""
+    return setup + 0.015
 
 
 def ellipsoid_setup(rows: int, dimension: int) -> float:

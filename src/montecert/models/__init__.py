@@ -7,9 +7,12 @@ from montecert.models._arithmetic import FUNCTIONS, compute
 from montecert.models._bounded import MOST_BOUNDED_DIMENSIONS, BoundedDensity
 from montecert.models._counts import GroupedModel, NegativeBinomialModel
 from montecert.models._description import Description
+from montecert.models._deviance import Deviance
 from montecert.models._gaussian import GaussianModel, GroupTerm
-from montecert.models._priors import CoefficientPrior, ScalePrior, prior_ridges
-from montecert.models._ridges import Ridge, RidgeSum, gram
+from montecert.models._levels import LevelRidge, LevelSum, ShiftedRidge
+from montecert.models._priors import CoefficientPrior, ScalePrior, joint_prior, prior_ridges
+from montecert.models._ridge_sum import RidgeSum
+from montecert.models._ridges import Ridge, gram
 from montecert.models._scale_laws import ScaleLaw
 from montecert.models._shapes import SOFTNESS, Softplus
 from montecert.models._summary import orthonormalise
@@ -23,18 +26,23 @@ __all__ = [
     "BoundedDensity",
     "CoefficientPrior",
     "Description",
+    "Deviance",
     "GaussianModel",
     "GroupTerm",
     "GroupedModel",
+    "LevelRidge",
+    "LevelSum",
     "NegativeBinomialModel",
     "Ridge",
     "RidgeSum",
     "ScaleLaw",
     "ScalePrior",
+    "ShiftedRidge",
     "Softplus",
     "Target",
     "compute",
     "gram",
+    "joint_prior",
     "orthonormalise",
     "prior_ridges",
 ]

@@ -8,7 +8,7 @@ import numpy as np
 
 from montecert.errors import InputError
 from montecert.models._likeness import Likeness
-from montecert.models._ridges import RidgeSum
+from montecert.models._ridge_sum import RidgeSum
 from montecert.rounding import Floats, triangular_factor
 
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import betaln, gammaln
 
-from montecert.models._ridges import Ridge, RidgeSum
+from montecert.models._ridge_sum import RidgeSum
+from montecert.models._ridges import Ridge
 from montecert.models._rows import identical_rows
 from montecert.models._shapes import CentredExponential, Exponential, Probit, Shape, Softplus
 from montecert.rounding import UNIT, Floats, Mask
@@ -14,7 +15,7 @@ from montecert.rounding import UNIT, Floats, Mask
 Piece = tuple[Mask, Ridge]
 
 
-def _merge(design: Floats, offset: Floats, *counts: Floats) -> tuple[Floats, ...]:
+def merge_rows(design: Floats, offset: Floats, *counts: Floats) -> tuple[Floats, ...]:
     """Add up the counts of identical rows."""
     order, starts = identical_rows(design, offset)
     return design[order[starts]], offset[order[starts]], *(np.add.reduceat(count[order], starts) for count in counts)
@@ -33,7 +34,7 @@ def assemble(pieces: list[Piece], design: Floats, offset: Floats) -> list[Ridge]
     ]
 
 
-def _sum(ridges: list[Ridge], log_constant: float, counts: Floats) -> RidgeSum:
+def sum_rows(ridges: list[Ridge], log_constant: float, counts: Floats) -> RidgeSum:
     """Move rows that no coefficient enters into the constant, whose terms are the size of log factorials."""
     dimension = ridges[0].design.shape[1]
     kept = []
@@ -68,8 +69,10 @@ def binomial_constants(successes: Floats, trials: Floats) -> Floats:
 def binomial_likelihood(design: Floats, offset: Floats, successes: Floats, trials: Floats, link: str) -> RidgeSum:
     """The binomial likelihood of the coefficients."""
     log_constant = float(binomial_constants(successes, trials).sum())
-    design, offset, successes, failures = _merge(design, offset, successes, trials - successes)
-    return _sum(assemble(binomial_rows(successes, failures, link), design, offset), log_constant, successes + failures)
+    design, offset, successes, failures = merge_rows(design, offset, successes, trials - successes)
+    return sum_rows(
+        assemble(binomial_rows(successes, failures, link), design, offset), log_constant, successes + failures
+    )
 
 
 def _log_rates(counts: Floats, copies: Floats) -> Floats:
@@ -92,6 +95,6 @@ def poisson_constants(counts: Floats, copies: Floats) -> Floats:
 def poisson_likelihood(design: Floats, offset: Floats, counts: Floats) -> RidgeSum:
     """The Poisson likelihood of the coefficients."""
     log_constant = -float(gammaln(counts + 1).sum())
-    design, offset, counts, copies = _merge(design, offset, counts, np.ones_like(counts))
+    design, offset, counts, copies = merge_rows(design, offset, counts, np.ones_like(counts))
     log_constant += float(poisson_constants(counts, copies).sum())
-    return _sum(assemble(poisson_rows(counts, copies), design, offset), log_constant, counts)
+    return sum_rows(assemble(poisson_rows(counts, copies), design, offset), log_constant, counts)

@@ -9,8 +9,8 @@ from montecert.models._identification import Identification
 from montecert.models._likeness import Likeness
 from montecert.models._outcomes import Outcome
 from montecert.models._prior_choice import PriorChoice
-from montecert.models._priors import prior_ridges
-from montecert.models._ridges import RidgeSum
+from montecert.models._priors import joint_prior
+from montecert.models._ridge_sum import RidgeSum
 from montecert.models._rows import Rows
 from montecert.rounding import Integers
 
@@ -36,6 +36,4 @@ class Parts:
     @property
     def coefficient_prior(self) -> RidgeSum:
         """The joint prior of the sampled coefficients."""
-        priors = self.priors.coefficients.values()
-        ridges = prior_ridges(dict(enumerate(priors)), len(priors))
-        return RidgeSum(ridges, sum(prior.log_peak for prior in priors), len(priors))
+        return joint_prior(tuple(self.priors.coefficients.values()))

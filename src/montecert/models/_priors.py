@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import special
 
 from montecert.errors import InputError, suggestion
 from montecert.models._families import bare
+from montecert.models._ridge_sum import RidgeSum
 from montecert.models._ridges import Ridge
 from montecert.models._scale_laws import HalfStudent, LogNormal, PowerGamma, ScaleLaw
 from montecert.models._shapes import Absolute, Shape, Square, StudentLog
@@ -130,6 +132,12 @@ def prior_ridges(priors: dict[int, CoefficientPrior], dimension: int) -> tuple[R
         shape = priors[indices[0]].shape
         ridges.append(Ridge(shape, design, -locations / scales, np.ones_like(scales), np.zeros_like(scales)))
     return tuple(ridges)
+
+
+def joint_prior(priors: Sequence[CoefficientPrior]) -> RidgeSum:
+    """The density of independent coefficients with these priors."""
+    ridges = prior_ridges(dict(enumerate(priors)), len(priors))
+    return RidgeSum(ridges, sum(prior.log_peak for prior in priors), len(priors))
 
 
 def _parse(text: object, name: str, kind: str, laws: dict[str, tuple[str, ...]]) -> tuple[str, tuple[float, ...]]:

@@ -11,7 +11,8 @@ from montecert.models._arrays import Values
 from montecert.models._likelihoods import Piece, binomial_constants, binomial_rows, poisson_constants, poisson_rows
 from montecert.models._outcomes import Outcome
 from montecert.models._shapes import Probit, Softplus, Square, StudentLog
-from montecert.models._special import LOG_ROOT_TAU, log_beta, stirling_error
+from montecert.models._special import LOG_ROOT_TAU, log_beta
+from montecert.models._stirling import stirling_error
 from montecert.rounding import Floats
 
 # The family's own parameters by name, and the thresholds of an ordinal one.

@@ -9,7 +9,8 @@ from montecert.errors import InputError, NoExactRouteError
 from montecert.models._exact_fit import RESIDUAL_ROUNDING
 from montecert.models._parts import Parts
 from montecert.models._prior_choice import root_mean_square
-from montecert.models._ridges import Ridge, RidgeSum
+from montecert.models._ridge_sum import RidgeSum
+from montecert.models._ridges import Ridge
 from montecert.models._shapes import Square
 from montecert.rounding import UNIT, Floats, triangular_factor
 

@@ -1,42 +1,54 @@
 """A formula model in the form that the exact routes need, where it has one."""
 
-from dataclasses import replace
+from typing import Literal, cast
 
 import numpy as np
 
 from montecert.errors import NoExactRouteError
-from montecert.models import GaussianModel, GroupTerm, RidgeSum, Target
+from montecert.models import GaussianModel, GroupedModel, GroupTerm, NegativeBinomialModel, RidgeSum, Target
 from montecert.models._parts import Parts
 from montecert.rounding import Floats
 
-_EXACT_FAMILIES = ("gaussian", "bernoulli", "binomial", "poisson")
+_EXACT_FAMILIES = ("gaussian", "bernoulli", "binomial", "poisson", "negative-binomial")
+
+
+def _terms(parts: Parts) -> tuple[GroupTerm, ...]:
+    return tuple(
+        GroupTerm(codes, int(codes.max()) + 1, values / parts.outcome.noise, parts.priors.scales[f"{name}_sigma"])
+        for name, codes, values in zip(parts.effects, parts.rows.codes, parts.rows.values, strict=True)
+    )
 
 
 def _gaussian(parts: Parts, columns: Floats) -> GaussianModel:
     """`columns` is the design and then the outcome, with each row divided by its known error."""
-    errors, scales = parts.outcome.noise, parts.priors.scales
-    terms = tuple(
-        GroupTerm(codes, int(codes.max()) + 1, values / errors, scales[f"{name}_sigma"])
-        for name, codes, values in zip(parts.effects, parts.rows.codes, parts.rows.values, strict=True)
-    )
-    priors = tuple(parts.priors.coefficients.values())
-    return GaussianModel(
-        columns[:, -1], columns[:, :-1], priors, terms, scales.get("sigma"), -float(np.log(errors).sum())
-    )
+    priors, noise = tuple(parts.priors.coefficients.values()), parts.priors.scales.get("sigma")
+    log_constant = -float(np.log(parts.outcome.noise).sum())
+    return GaussianModel(columns[:, -1], columns[:, :-1], priors, _terms(parts), noise, log_constant)
+
+
+def _counts(parts: Parts, likelihood: RidgeSum) -> Target:
+    """`likelihood` is right for binomial and Poisson outcomes without group terms."""
+    outcome, rows, priors = parts.outcome, parts.rows, tuple(parts.priors.coefficients.values())
+    if len(parts.priors.scales) > 1:
+        raise NoExactRouteError(
+            f"No exact route: the model has {len(parts.priors.scales)} unknown scales or shapes "
+            f"({', '.join(parts.priors.scales)}), and outside the gaussian family exact sampling covers one."
+        )
+    if parts.family.name == "negative-binomial":
+        return NegativeBinomialModel(outcome.values, rows.design, rows.offset, priors, parts.priors.scales["alpha"])
+    if parts.effects:
+        link = cast(Literal["logit", "probit", "log"], parts.link)
+        return GroupedModel(link, outcome.values, outcome.trials, rows.design, rows.offset, priors, _terms(parts)[0])
+    return likelihood.times(parts.coefficient_prior)
 
 
 def exact_target(parts: Parts) -> Target:
-    """The posterior as a ridge sum, or as Gaussian given its variances."""
+    """The posterior as a ridge sum, or as one given a scale or shape, or as Gaussian given its variances."""
     if parts.family.name not in _EXACT_FAMILIES:
         raise NoExactRouteError(f"No exact route: the {parts.family.name} family has none.")
     data = parts.likeness.data
     if isinstance(data, RidgeSum):
-        if parts.effects:
-            raise NoExactRouteError(
-                f"No exact route: the group term ({parts.effects[0]}) is covered only in the gaussian family."
-            )
-        prior = parts.coefficient_prior
-        return replace(data, ridges=data.ridges + prior.ridges, log_constant=data.log_constant + prior.log_constant)
+        return _counts(parts, data)
     for block in parts.blocks:
         if len(block.members) > 1:
             first, second = (parts.effects[at] for at in block.members[:2])

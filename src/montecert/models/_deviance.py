@@ -1,0 +1,75 @@
+"""The negative binomial likelihood, split into that of a perfect fit and a deviance, at any shape."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from montecert.models._likelihoods import assemble, binomial_rows, merge_rows, sum_rows
+from montecert.models._ridge_sum import RidgeSum
+from montecert.models._ridges import TILE
+from montecert.models._shapes import Softplus
+from montecert.models._stirling import stirling_error
+from montecert.rounding import UNIT, Floats
+
+
+class Deviance:
+    """The log likelihood is `saturated` less `halves`."""
+
+    def __init__(self, counts: Floats, design: Floats, offset: Floats) -> None:
+        self.design, self.offset, self.totals, self.copies = merge_rows(design, offset, counts, np.ones_like(counts))
+        # A count of 0 has chance 1 under a perfect fit.
+        distinct, repeats = np.unique(counts[counts > 0], return_counts=True)
+        self.distinct, self.repeats = distinct, repeats.astype(np.float64)
+        self.poisson = -float(self.repeats @ (np.log(2 * math.pi * distinct) / 2 + stirling_error(distinct)))
+        # Stirling's series errs by 1e-11, and the terms that cancel are counts times logs of shapes and counts.
+        self.rounding = 3e-11 * float(repeats.sum()) + 16 * UNIT * float(counts @ (np.log(counts + 2) + 60))
+
+    def _total(self, term: Callable[[Floats, Floats], Floats], shapes: Floats) -> Floats:
+        """The sum over the positive counts of a term, at each shape."""
+        flat, total = shapes.ravel(), np.zeros(shapes.size)
+        step = max(1, TILE // max(1, shapes.size))
+        for start in range(0, len(self.distinct), step):
+            total += self.repeats[start : start + step] @ term(self.distinct[start : start + step, None], flat)
+        return total.reshape(shapes.shape)
+
+    def saturated(self, shapes: Floats) -> Floats:
+        """The log likelihood when each mean equals its count. At an infinite shape it is the Poisson one."""
+        finite = np.isfinite(shapes)
+        gaps, usable = np.zeros(shapes.shape), shapes[finite]
+        gaps[finite] = self._total(_saturation, usable) - self.repeats.sum() * stirling_error(usable)
+        return self.poisson + gaps
+
+    def halves(self, points: Floats, shapes: Floats) -> Floats:
+        """Half the deviance at each column of `points`, for each shape in that column of `shapes`."""
+        total, logs = -self._total(_least, shapes), np.log(shapes)
+        step = max(32, TILE // max(1, points.shape[1]))
+        for start in range(0, len(self.design), step):
+            rows = slice(start, start + step)
+            predictor = self.design[rows] @ points + self.offset[rows, None]
+            total -= self.totals[rows] @ predictor
+            for result, shape, log in zip(total, shapes, logs, strict=True):
+                terms = Softplus().value(predictor - log)
+                result += self.totals[rows] @ terms + shape * (self.copies[rows] @ terms)
+        return total
+
+    def at(self, shape: float) -> RidgeSum:
+        """exp(-half the deviance) at one shape, which is a binomial likelihood with `shape` failures a row."""
+        ridges = assemble(
+            binomial_rows(self.totals, shape * self.copies, "logit"), self.design, self.offset - math.log(shape)
+        )
+        least = self.repeats @ (
+            shape * np.log1p(self.distinct / shape) + self.distinct * np.log1p(shape / self.distinct)
+        )
+        return replace(sum_rows(ridges, float(least), self.totals), constant_rounding=self.rounding)
+
+
+def _saturation(counts: Floats, shapes: Floats) -> Floats:
+    return np.asarray(stirling_error(counts + shapes) - (np.log(counts + shapes) - np.log(shapes)) / 2)
+
+
+def _least(counts: Floats, shapes: Floats) -> Floats:
+    """The least over t of (count + shape) softplus(t - log shape) - count t."""
+    logs = np.log(counts)
+    return np.asarray((counts + shapes) * Softplus().value(logs - np.log(shapes)) - counts * logs)
