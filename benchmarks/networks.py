@@ -47,7 +47,9 @@ def measure_command(folder, repeats=3):
         seconds = []
         for _ in range(repeats):
             started = time.perf_counter()
-            done = subprocess.run([sys.executable, "-m", "montecert", "verify", *files], capture_output=True, check=True)
+            done = subprocess.run(
+                [sys.executable, "-m", "montecert", "verify", *files], capture_output=True, check=True
+            )
             seconds.append(time.perf_counter() - started)
         print(f"{name}: {done.stdout.split()[0].decode()} in {statistics.median(seconds):.2f} s")
 

@@ -52,7 +52,7 @@ def truth(reference, *arguments):
     """The real value, or None where there is none."""
     try:
         value = reference(*(mpmath.mpf(float(argument)) for argument in arguments))
-    except (ZeroDivisionError, ValueError):
+    except ZeroDivisionError, ValueError:
         return None
     return value if isinstance(value, mpmath.mpf) and mpmath.isfinite(value) else None
 

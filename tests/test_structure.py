@@ -148,7 +148,10 @@ NEAR_MISSES = {
     "undefined term that cancels": (lambda b: -b @ b + 0 * jnp.log(b[0] + 900), "log"),
     "slanted wall": (lambda b: jnp.where(b.sum() > -900, -b @ b, -jnp.inf), "gt"),
     "borrowed name": (regression(log_ndtr), "sin"),
-    "mixture": (lambda b: jnp.logaddexp(normal(b, -3).sum(), normal(b, 3).sum()), r"test_structure.py:\d+, applied to .x."),
+    "mixture": (
+        lambda b: jnp.logaddexp(normal(b, -3).sum(), normal(b, 3).sum()),
+        r"test_structure.py:\d+, applied to .x.",
+    ),
     "index by parameters": (lambda b: -b @ b - b[(b[0] > 900).astype(int)], "dynamic_slice|gather"),
     "loop": (lambda b: -jax.lax.scan(lambda c, x: (c * b[0] + x, c**2), b[1], REAL)[1].sum(), "scan"),
 }

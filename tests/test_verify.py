@@ -53,9 +53,13 @@ def least_largest_output(layers):
         ]
         place += len(biases)
     constraints.append(LinearConstraint(variables[-1] - layers[-1][0].T @ last, lb=layers[-1][1]))
-    lower, upper, whole = np.repeat([[-1, 0, 0, -99], [1, 99, 1, 99], [0, 0, 1, 0]], [inputs, hidden, hidden, 1], axis=1)
+    lower, upper, whole = np.repeat(
+        [[-1, 0, 0, -99], [1, 99, 1, 99], [0, 0, 1, 0]], [inputs, hidden, hidden, 1], axis=1
+    )
     options = {"mip_rel_gap": 1e-7}
-    return milp(variables[-1], constraints=constraints, integrality=whole, bounds=Bounds(lower, upper), options=options).fun
+    return milp(
+        variables[-1], constraints=constraints, integrality=whole, bounds=Bounds(lower, upper), options=options
+    ).fun
 
 
 def both_below(level):

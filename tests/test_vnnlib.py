@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from onnx_models import box_property, declarations
 
 from montecert import InputError
-from montecert.networks._property import float_below, float_above
+from montecert.networks._property import float_above, float_below
 from montecert.networks._vnnlib import parse_property, read_property
 
 NAMES = ("X_0", "X_1", "Y_0", "Y_1")

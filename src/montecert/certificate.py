@@ -107,7 +107,7 @@ class Certificate:
         }
 
     @classmethod
-    def from_dict(cls, fields: Mapping[str, Any]) -> "Certificate":
+    def from_dict(cls, fields: Mapping[str, Any]) -> Certificate:
         """The inverse of `to_dict`. A grade that its hypotheses do not give is refused."""
         try:
             certificate = cls(
@@ -130,6 +130,6 @@ class Certificate:
         return json.dumps(self.to_dict(), allow_nan=False)
 
     @classmethod
-    def from_json(cls, text: str) -> "Certificate":
+    def from_json(cls, text: str) -> Certificate:
         """The inverse of `to_json`."""
         return cls.from_dict(json.loads(text))

@@ -23,22 +23,22 @@ class Stretch:
     labels: Integers
 
     @classmethod
-    def empty(cls, size: int, chains: int, draws: int) -> "Stretch":
+    def empty(cls, size: int, chains: int, draws: int) -> Stretch:
         """Room for that many draws."""
         shape = chains, draws
         return cls(np.empty((size, *shape)), np.empty(shape), np.zeros(shape), np.zeros(shape, np.intp))
 
-    def __getitem__(self, draws: slice) -> "Stretch":
+    def __getitem__(self, draws: slice) -> Stretch:
         return Stretch(*(array[..., draws] for array in vars(self).values()))
 
-    def lengthened(self, draws: int) -> "Stretch":
+    def lengthened(self, draws: int) -> Stretch:
         """A copy with room for that many draws in all."""
         longer = Stretch.empty(len(self.values), len(self.errors), draws)
         for new, old in zip(vars(longer).values(), vars(self).values(), strict=True):
             new[..., : old.shape[-1]] = old
         return longer
 
-    def halved(self) -> "Stretch":
+    def halved(self) -> Stretch:
         """Every second draw."""
         even = self.errors.shape[1] // 2 * 2
         errors = np.maximum(self.errors[:, :even:2], self.errors[:, 1:even:2])

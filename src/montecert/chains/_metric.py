@@ -49,11 +49,11 @@ class Dense(NamedTuple):
         """The log of the determinant."""
         return float(np.linalg.slogdet(self.matrix)[1])
 
-    def stretched(self, factors: Floats) -> "Dense":
+    def stretched(self, factors: Floats) -> Dense:
         """The same with each of the model's coordinates stretched about the centre."""
         return Dense(self.centre, factors * self.matrix, self.inverse / factors.T)
 
-    def fitted(self, points: Floats, gradients: Floats) -> "Dense":
+    def fitted(self, points: Floats, gradients: Floats) -> Dense:
         """A better map, from whitened points and gradients whose means are 0."""
         scale = _diagonal(points, gradients)
         factor, inverse = _geometric_mean(points / scale, gradients * scale)
@@ -97,7 +97,7 @@ class LowRank(NamedTuple):
         """The log of the determinant."""
         return float(np.log(self.scale).sum() + np.log(self.stretch).sum())
 
-    def stretched(self, factors: Floats) -> "LowRank":
+    def stretched(self, factors: Floats) -> LowRank:
         """The same with each of the model's coordinates stretched about the centre."""
         return self._replace(scale=factors * self.scale)
 
@@ -107,7 +107,7 @@ class LowRank(NamedTuple):
         matrix, inverse = self._along(identity, self.stretch), self._along(identity, 1 / self.stretch)
         return Dense(self.centre, self.scale * matrix, inverse / self.scale.T)
 
-    def fitted(self, points: Floats, gradients: Floats) -> "LowRank":
+    def fitted(self, points: Floats, gradients: Floats) -> LowRank:
         """A better map, from whitened points and gradients whose means are 0."""
         # Scales are judged with the known directions whitened, so that one long direction does not distort them.
         change = _diagonal(points, gradients)

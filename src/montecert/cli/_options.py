@@ -46,7 +46,7 @@ class Options:
         names = "draws", "chains", "confidence", "seed", "budget"
         return {name: getattr(self, name) for name in names} | {"progress": tell}
 
-    def present(self, posterior: "Posterior", *, evidence: bool = False) -> int:
+    def present(self, posterior: Posterior, *, evidence: bool = False) -> int:
         """Print the result and the answers to its queries, and give the exit status."""
         queries = [posterior.probability(event) for event in self.probability or []]
         queries += [posterior.log_evidence()] if evidence else []

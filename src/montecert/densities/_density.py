@@ -55,7 +55,7 @@ class Density:
     # The variables whose priors are improper.
     flat_priors: tuple[str, ...] = ()
     # The same model for the exact routes, if that differs: intervals are not transformed, and laws are not clamped.
-    plain: "Callable[[], Density] | None" = None
+    plain: Callable[[], Density] | None = None
 
 
 class Model(ABC):

@@ -46,7 +46,7 @@ def float64() -> Iterator[None]:
             _forget_conversions()
 
 
-def retrying(build: Callable[[], Result], stale: Callable[[Result], bool] = lambda result: False) -> Result:
+def retrying[Result](build: Callable[[], Result], stale: Callable[[Result], bool] = lambda result: False) -> Result:
     """Trace something, and once more if JAX may have used 32-bit copies of the data from the user's own calls."""
     try:
         if not stale(result := build()):

@@ -18,7 +18,7 @@ def _start(name: object, value: object) -> Floats:
         raise InputError(f"The keys of init must be names, not {name!r}.")
     try:
         array = np.asarray(value).astype(np.float64, casting="same_kind")
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"init must hold arrays of real numbers, and {name!r} is not one.") from None
     if not np.isfinite(array).all():
         raise InputError(f"The start of {name!r} in init is not finite.")

@@ -36,7 +36,7 @@ class Loop:
 
     carried: int
     inputs: list[Value]
-    steps: list["Step"]
+    steps: list[Step]
     outputs: list[Value]
 
 
@@ -44,12 +44,12 @@ class Loop:
 class Step:
     """One primitive operation."""
 
-    equation: "JaxprEqn"
+    equation: JaxprEqn
     inputs: list[Value]
     outputs: list[Value]
     loop: Loop | None = None
     # The outermost call that it lies in. JAX caches a call's steps, with no record of who makes it.
-    caller: "JaxprEqn | None" = None
+    caller: JaxprEqn | None = None
 
     @property
     def name(self) -> str:
@@ -120,7 +120,7 @@ def _needed(steps: Sequence[Step], outputs: Iterable[Value]) -> list[Step]:
     return kept[::-1]
 
 
-def _scan_counts(equation: "JaxprEqn") -> tuple[int, int]:
+def _scan_counts(equation: JaxprEqn) -> tuple[int, int]:
     """How many of a scan's inputs are constant, and how many are carried. JAX 0.12 stores them as trees."""
     if "ft_in" in equation.params:
         constant, carried, _ = equation.params["ft_in"].unpack()
@@ -154,7 +154,7 @@ class _Flattener:
             value.literal = array
         return value
 
-    def _folded(self, equation: "JaxprEqn", arguments: Sequence[Value]) -> Value | None:
+    def _folded(self, equation: JaxprEqn, arguments: Sequence[Value]) -> Value | None:
         arrays = [self.data.get(value, value.literal) for value in arguments]
         if equation.primitive.multiple_results or any(array is None for array in arrays):
             return None

@@ -91,7 +91,7 @@ def prepare(
                 if runner.series:
                     raise
                 runner = replace(runner, series=True)
-            except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+            except jax.errors.JAXTypeError, jax.errors.JAXIndexError:
                 # The model may want a number from JAX, as in `int(jnp.max(group))`.
                 if runner.eager:
                     raise

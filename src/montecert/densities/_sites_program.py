@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -32,7 +32,7 @@ class Output:
 Keep = Callable[[Any], Output]
 
 
-class Program(Generic[Description]):
+class Program[Description]:
     """Traces `describe`, which takes an unconstrained array for each latent site, and a `keep` for its results."""
 
     def __init__(self, describe: Callable[[Sequence[Array], Keep], Description], shapes: Sequence[Shape]) -> None:

@@ -38,7 +38,7 @@ class TiltedRows:
     weight: Floats
     leverage: Floats
 
-    def __getitem__(self, rows: slice | Integers | Mask) -> "TiltedRows":
+    def __getitem__(self, rows: slice | Integers | Mask) -> TiltedRows:
         columns = (self.anchor, self.tilt, self.weight, self.leverage)
         return TiltedRows(self.ridge[rows], *(column[rows] for column in columns))
 

@@ -23,7 +23,7 @@ def _is_round(number: Any) -> bool:
 class Builder:
     """The steps so far, and the data they read."""
 
-    def __init__(self, rewrite: Callable[["Builder", Step], Value | None]) -> None:
+    def __init__(self, rewrite: Callable[[Builder, Step], Value | None]) -> None:
         self.data: dict[Value, Array] = {}
         self.steps: list[Step] = []
         self.makers: dict[Value, Step] = {}

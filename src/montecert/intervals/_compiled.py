@@ -114,7 +114,7 @@ class Query:
     plan: Plan
     fixed: list[Array]
 
-    def changed(self, **changes: Any) -> "Query":
+    def changed(self, **changes: Any) -> Query:
         """The same data under another plan."""
         return Query(replace(self.plan, **changes), self.fixed)
 

@@ -50,7 +50,7 @@ def forget_copies() -> None:
     gc.collect()
 
 
-def with_true_data(read: Callable[[Copies], Result]) -> Result:
+def with_true_data[Result](read: Callable[[Copies], Result]) -> Result:
     """Trace and read something, and once more if a stale copy may have spoiled it. `read` must keep no jaxpr."""
     first = Copies([])
     try:

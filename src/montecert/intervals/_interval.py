@@ -28,15 +28,15 @@ class Faults(NamedTuple):
     discontinuous: Array = None  # always set together with nonsmooth
     unfinished: Array = None  # the result of a loop whose test was undecided
 
-    def join(self, *others: "Faults") -> "Faults":
+    def join(self, *others: Faults) -> Faults:
         """The faults of any of them."""
         return Faults(*(either(*masks) for masks in zip(self, *others, strict=True)))
 
-    def map(self, function: Callable[[Array], Array]) -> "Faults":
+    def map(self, function: Callable[[Array], Array]) -> Faults:
         """The function applied to each mask that is not None."""
         return Faults(*(None if mask is None else function(mask) for mask in self))
 
-    def spread(self, shape: tuple[int, ...], function: Callable[[Array], Array]) -> "Faults":
+    def spread(self, shape: tuple[int, ...], function: Callable[[Array], Array]) -> Faults:
         """The masks, broadcast to `shape` and sent through the function. A scalar mask already covers any result."""
         return self.map(lambda mask: function(jnp.broadcast_to(mask, shape)) if jnp.ndim(mask) else mask)
 
@@ -97,20 +97,20 @@ class Interval:
         """Where the number lies between the ends."""
         return (self.lower <= number) & (number <= self.upper)
 
-    def map(self, function: Callable[[Array], Array]) -> "Interval":
+    def map(self, function: Callable[[Array], Array]) -> Interval:
         """An exact, increasing function applied to both ends. The faults are left out."""
         lower = function(self.lower)
         return Interval(lower, lower if self.exact else function(self.upper))
 
-    def marked(self, *faults: Faults) -> "Interval":
+    def marked(self, *faults: Faults) -> Interval:
         """The same bounds with more faults."""
         return replace(self, faults=self.faults.join(*faults))
 
-    def clipped(self, least: Array, most: Array) -> "Interval":
+    def clipped(self, least: Array, most: Array) -> Interval:
         """Both ends moved into [least, most]."""
         return Interval(jnp.clip(self.lower, least, most), jnp.clip(self.upper, least, most), self.faults)
 
-    def unbounded(self, mask: Array) -> "Interval":
+    def unbounded(self, mask: Array) -> Interval:
         """The whole range of the dtype where the mask, which may be None, is set."""
         if mask is None:
             return self
@@ -124,7 +124,7 @@ class Interval:
         return leaves, positive
 
     @classmethod
-    def tree_unflatten(cls, positive: bool, leaves: tuple[Any, ...]) -> "Interval":
+    def tree_unflatten(cls, positive: bool, leaves: tuple[Any, ...]) -> Interval:
         """The inverse of `tree_flatten`."""
         lower, upper, faults, magnitude = leaves
         return cls(lower, lower if upper is None else upper, faults, lower if positive else magnitude)

@@ -44,7 +44,7 @@ class Step:
     outputs: tuple[Value, ...]
     parameters: Mapping[str, Any] = field(default_factory=dict)
     primitive: Any = None
-    blocks: tuple["Block", ...] = ()
+    blocks: tuple[Block, ...] = ()
     origin: Any = None
 
     @property

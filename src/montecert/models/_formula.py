@@ -106,7 +106,7 @@ def _leaf(tokens: Sequence[str]) -> Leaf:
             if isinstance(node, ast.Name) and id(node) not in functions and re.fullmatch(r"column\d+", node.id):
                 node.id = columns[int(node.id.removeprefix("column"))]
         return Leaf(ast.unparse(tree), tree, tuple(dict.fromkeys(columns)))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except SyntaxError, ValueError, RecursionError, MemoryError:
         raise InputError(f"Cannot read {' '.join(tokens)[:80]!r} in the formula.") from None
 
 

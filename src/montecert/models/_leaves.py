@@ -107,7 +107,7 @@ def _call(function: Callable[..., Any], first: object, tree: ast.Call) -> Any:
     try:
         options = [ast.literal_eval(node) for node in tree.args[1:]]
         named = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in tree.keywords}
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise InputError(
             f"In {ast.unparse(tree)}, options must be constants, like df=4, knots=[2, 3] or ref='b'."
         ) from None

@@ -11,7 +11,7 @@ from montecert.rounding import Floats
 _GROUPING = {".": ",' \u00a0\u202f", ",": ".' \u00a0\u202f"}
 
 
-def to_numbers(texts: "pd.Series[str]", decimal: str) -> Floats:
+def to_numbers(texts: pd.Series[str], decimal: str) -> Floats:
     """Each text as a number, or NaN. Digits may be grouped in threes, and true and false count as 1 and 0."""
     texts = texts.str.lower().replace({"true": "1", "false": "0"}).str.replace("\u2212", "-")
     grouping = f"[{_GROUPING[decimal]}]"

@@ -114,7 +114,7 @@ def _stated_order(leaf: Leaf, table: Table) -> tuple[Factor, list[str]]:
         if len(leaf.tree.args) + len(leaf.tree.keywords) != 2 or not isinstance(arguments[1], ast.List | ast.Tuple):
             raise ValueError
         order = [label_of(level) for level in ast.literal_eval(arguments[1])]
-    except (ValueError, TypeError, IndexError):
+    except ValueError, TypeError, IndexError:
         raise InputError(f"Write {leaf.name[:80]!r} like ordered(y, ['low', 'middle', 'high']).") from None
     if len(set(order)) < len(order):
         raise InputError(f"The outcome {leaf.name!r} lists {max(order, key=order.count)!r} more than once.")

@@ -62,7 +62,7 @@ class RidgeSum:
         rows = [ridge.stand_in(ridge.design @ point[:, None]) for ridge in self.ridges]
         return sum(float((row[1] ** 2).sum()) for row in rows) / sum(float(row[2].sum()) for row in rows)
 
-    def times(self, other: "RidgeSum") -> Self:
+    def times(self, other: RidgeSum) -> Self:
         """The product of the two densities."""
         return replace(self, ridges=self.ridges + other.ridges, log_constant=self.log_constant + other.log_constant)
 
@@ -70,7 +70,7 @@ class RidgeSum:
         """The same without its non-convex rows. Those are never negative, so this density is larger."""
         return replace(self, ridges=tuple(ridge for ridge in self.ridges if ridge.shape.convex))
 
-    def without_kinks(self, point: Floats) -> tuple["RidgeSum", "RidgeSum"]:
+    def without_kinks(self, point: Floats) -> tuple[RidgeSum, RidgeSum]:
         """Split the energy into a smooth part, where each kink becomes a line, and a rest that is never negative."""
         smooth, rest = [ridge for ridge in self.ridges if ridge.shape.smooth], []
         for ridge in (ridge for ridge in self.ridges if not ridge.shape.smooth):

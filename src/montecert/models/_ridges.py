@@ -30,7 +30,7 @@ class Ridge:
     def __len__(self) -> int:
         return len(self.design)
 
-    def __getitem__(self, rows: slice | Integers | Mask) -> "Ridge":
+    def __getitem__(self, rows: slice | Integers | Mask) -> Ridge:
         return Ridge(self.shape, self.design[rows], self.offset[rows], self.weight[rows], self.tilt[rows])
 
     @cached_property
@@ -58,7 +58,7 @@ class Ridge:
         """The same rows, of u, where x = centre + basis u."""
         return replace(self, design=self.design @ basis, offset=self.offset + self.moves(centre[:, None]))
 
-    def pieces(self, size: int) -> Iterator["Ridge"]:
+    def pieces(self, size: int) -> Iterator[Ridge]:
         """The rows, `size` at a time."""
         return (self[start : start + size] for start in range(0, len(self), size))
 

@@ -27,20 +27,20 @@ class Rows:
     codes: tuple[Integers, ...] = ()
     values: tuple[Floats, ...] = ()
 
-    def __getitem__(self, rows: Integers) -> "Rows":
+    def __getitem__(self, rows: Integers) -> Rows:
         codes, values = tuple(one[rows] for one in self.codes), tuple(one[rows] for one in self.values)
         return Rows(self.design[rows], self.offset[rows], codes, values)
 
-    def along(self, centre: Floats, basis: Floats) -> "Rows":
+    def along(self, centre: Floats, basis: Floats) -> Rows:
         """The same rows as a function of u, where the coefficients are centre + basis u."""
         return replace(self, design=self.design @ basis, offset=self.offset + self.design @ centre)
 
-    def times(self, factors: Floats) -> "Rows":
+    def times(self, factors: Floats) -> Rows:
         """Each row multiplied by its factor."""
         values = tuple(one * factors for one in self.values)
         return Rows(self.design * factors[:, None], self.offset * factors, self.codes, values)
 
-    def merged(self, *counts: Floats, apart: Sequence[Floats] = ()) -> tuple["Rows", Integers, list[Floats]]:
+    def merged(self, *counts: Floats, apart: Sequence[Floats] = ()) -> tuple[Rows, Integers, list[Floats]]:
         """Join identical rows, unless they differ in `apart`. Also give one original of each, and the added counts."""
         order, starts = identical_rows(np.column_stack([self.design, *self.codes, *self.values, *apart]), self.offset)
         if len(starts) > 0.8 * len(order):

@@ -28,7 +28,7 @@ class Shape(ABC):
         """F, of a NumPy or a JAX array."""
 
     @property
-    def coarse(self) -> "Shape":
+    def coarse(self) -> Shape:
         """F plus a constant, quicker in JAX. Its errors are small beside 1, not beside F, so no proof may use it."""
         return self
 

@@ -44,7 +44,7 @@ def label_of(value: object) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() else tidy(str(value))
 
 
-def to_factor(column: "pd.Series") -> Factor:
+def to_factor(column: pd.Series) -> Factor:
     """Levels in a categorical's own order, or else sorted: by value if all are numbers."""
     codes, values = pd.factorize(column)
     names = [label_of(value) for value in values.tolist()]
@@ -89,7 +89,7 @@ class Table:
         position, label = self.positions[row] + 1, self.frame.index[row]
         return f"row {position} ({'line' if self.from_file else 'index'} {label})"
 
-    def require(self, good: Mask, subject: str, values: "Floats | pd.Series", reason: str) -> None:
+    def require(self, good: Mask, subject: str, values: Floats | pd.Series, reason: str) -> None:
         """Refuse the first row that is not `good`."""
         if not good.all():
             row, others = int(np.argmin(good)), int((~good).sum()) - 1
@@ -98,7 +98,7 @@ class Table:
             more = f" and in {others:,} more" if others else ""
             raise InputError(f"{subject} has {shown} in {self.where(row)}{more}: {reason}")
 
-    def _texts(self, name: str) -> tuple[Integers, "pd.Series[str]"]:
+    def _texts(self, name: str) -> tuple[Integers, pd.Series[str]]:
         """The column as an index into its distinct texts, the last of which is the empty text."""
         try:
             codes, values = pd.factorize(self.frame[name])

@@ -45,13 +45,13 @@ class Regression:
         """The posterior as the exact routes need it. If it has no such form, raise `NoExactRouteError`."""
         return exact_target(self._parts)
 
-    def density(self) -> "Density":
+    def density(self) -> Density:
         """The posterior as the chains need it. If it is improper or beyond float64, raise `InputError`."""
         from montecert.models._density import density
 
         return density(self._parts)
 
-    def observed(self) -> "Observed":
+    def observed(self) -> Observed:
         """The log likelihood of each row, as a function of the reported values."""
         from montecert.models._density import observed
 

@@ -23,8 +23,9 @@ _CURVES = {
     "square": lax.square,
 }
 import os
+
 T = lambda name, default: type(default)(os.environ.get(name, default))
-_PROBES = T('PR', 8)
+_PROBES = T("PR", 8)
 
 
 class Branch(NamedTuple):

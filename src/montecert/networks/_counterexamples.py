@@ -14,7 +14,7 @@ from jax import lax
 from montecert.intervals import Enclosure
 from montecert.networks._goals import Margins
 from montecert.networks._network import Graph
-from montecert.networks._property import Case, Inequality, Region, float_below, float_above
+from montecert.networks._property import Case, Inequality, Region, float_above, float_below
 from montecert.networks._windows import Array
 from montecert.rounding import Floats
 

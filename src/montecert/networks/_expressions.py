@@ -1,7 +1,7 @@
 """Split SMT-LIB text into nested lists."""
 
 import re
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from montecert.errors import InputError
 
@@ -13,7 +13,7 @@ class Form(NamedTuple):
     """A list in brackets, and the line on which it opens."""
 
     line: int
-    items: list["Expression"]
+    items: list[Expression]
 
     @property
     def head(self) -> str:
@@ -25,7 +25,7 @@ class Form(NamedTuple):
         return InputError(f"line {self.line}: {message}")
 
 
-Expression: TypeAlias = Form | str
+type Expression = Form | str
 
 
 def quoted(word: str) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from montecert.errors import InputError
 from montecert.intervals import round_down, round_up
 from montecert.networks._network import Graph
-from montecert.networks._property import Case, Property, Region, float_below, float_above
+from montecert.networks._property import Case, Property, Region, float_above, float_below
 from montecert.networks._windows import Array
 from montecert.rounding import Floats, Integers
 
@@ -29,7 +29,7 @@ class Margins(NamedTuple):
         total = self.on_outputs @ graph.apply(weights, inputs)
         return (total if self.on_inputs is None else total + self.on_inputs @ inputs) - self.thresholds
 
-    def of(self, goals: Integers) -> "Margins":
+    def of(self, goals: Integers) -> Margins:
         """The margins of some goals."""
         return Margins(*(None if part is None else part[goals] for part in self))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import chain, product
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from montecert.errors import InputError
 
@@ -45,11 +45,11 @@ class Junction(NamedTuple):
     """All of the parts, or at least one."""
 
     every: bool
-    parts: list["Formula"]
+    parts: list[Formula]
 
 
-Formula: TypeAlias = Inequality | Junction
-Case: TypeAlias = tuple[Inequality, ...]
+type Formula = Inequality | Junction
+type Case = tuple[Inequality, ...]
 
 
 @dataclass(frozen=True)

@@ -127,7 +127,9 @@ class Search:
         batch = Branch(*map(np.array, zip(*padded, strict=True)))
         steps = T("NS", 20) if self.splits_neurons else T("IS", 5)
         margins = self.goals.margins.of(batch.goal)
-        found = bound(self.program, self.layers, self.refines, self.splits_neurons, self.constants, steps, margins, batch)
+        found = bound(
+            self.program, self.layers, self.refines, self.splits_neurons, self.constants, steps, margins, batch
+        )
         found = jax.device_get(found)
         slopes, least = linear_margins(found, margins)
         shrunk, safe = shrink(found, slopes, least)

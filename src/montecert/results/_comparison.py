@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _DENSITIES = ("gaussian", "student-t", "gamma", "beta")
 
 
-def check_comparable(first: "Description", second: "Description") -> None:
+def check_comparable(first: Description, second: Description) -> None:
     """Refuse two models whose Bayes factor would mean nothing."""
     if defaults := first.default_priors + second.default_priors:
         raise InputError(

@@ -84,7 +84,7 @@ class Draws(Mapping[str, Floats]):
         """All draws of one scalar, in a flat array."""
         return np.asarray(self.values_by_position[self.position(name)])
 
-    def one_by_one(self) -> Iterator["Draws"]:
+    def one_by_one(self) -> Iterator[Draws]:
         """Each draw alone."""
         shared = vars(self) | {"positions": self.positions, "chains": 1}
         for at in range(self.count):

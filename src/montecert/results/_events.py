@@ -33,7 +33,7 @@ def _from_text(text: str, draws: Draws) -> ArrayLike | None:
 
     try:
         tree = ast.parse(re.sub(pattern, hide, text).strip(), mode="eval").body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except SyntaxError, ValueError, RecursionError, MemoryError:
         raise InputError(f"Cannot read the event {text[:80]!r}. Write a comparison, like 'age < 0'.") from None
     for node in ast.walk(tree):
         if isinstance(node, ast.Name) and re.fullmatch(r"parameter\d+", node.id):

@@ -47,7 +47,7 @@ class Posterior:
     """
 
     def __init__(
-        self, draws: Draws, description: "Description | None", run: Run | ChainRun, pointwise: Pointwise | None = None
+        self, draws: Draws, description: Description | None, run: Run | ChainRun, pointwise: Pointwise | None = None
     ) -> None:
         """`description` is a formula's, and None for the user's own model."""
         self.draws, self._description, self._run, self._pointwise = draws, description, run, pointwise
@@ -76,7 +76,7 @@ class Posterior:
         return self._run
 
     @property
-    def diagnostics(self) -> "pd.DataFrame":
+    def diagnostics(self) -> pd.DataFrame:
         """The chains' diagnostics, with a row for each scalar."""
         found = self._chain_run("diagnostics").diagnostics
         return self._frame({name: getattr(found, name)[self.draws.rows] for name in _DIAGNOSTICS})
@@ -143,12 +143,12 @@ class Posterior:
         diagnostics = self._certifier.diagnostic_columns()
         return columns | {"ess": diagnostics["ess"]} | errors | diagnostics
 
-    def _frame(self, columns: dict[str, np.ndarray]) -> "pd.DataFrame":
+    def _frame(self, columns: dict[str, np.ndarray]) -> pd.DataFrame:
         import pandas as pd
 
         return pd.DataFrame(columns, index=pd.Index(self.draws.names, name="parameter"), copy=True)
 
-    def summary(self) -> "pd.DataFrame":
+    def summary(self) -> pd.DataFrame:
         """A row for each scalar. `q50_error` bounds the Monte Carlo error of `q50`, and so on."""
         return self._frame(self._columns)
 
@@ -180,7 +180,7 @@ class Posterior:
         """Bounds on the log marginal likelihood, under the priors as applied. Refused for MCMC and flat priors."""
         return self._certifier.log_evidence(self._alone(confidence))
 
-    def log_bayes_factor(self, other: "Posterior", *, confidence: float | None = None) -> Certificate:
+    def log_bayes_factor(self, other: Posterior, *, confidence: float | None = None) -> Certificate:
         """Bounds on this model's log evidence less the other's. Both need the same rows and the user's own priors."""
         if not isinstance(other, Posterior):
             raise InputError(f"A Bayes factor compares two results of fit, not one and {type(other).__name__}.")
@@ -190,7 +190,7 @@ class Posterior:
             check_comparable(self._description, other._description)
         return log_ratio(top, bottom, confidence)
 
-    def bayes_factor(self, other: "Posterior", *, confidence: float | None = None) -> Certificate:
+    def bayes_factor(self, other: Posterior, *, confidence: float | None = None) -> Certificate:
         """The exponential of `log_bayes_factor`. Above 1, the data favour this model."""
         return ratio(self.log_bayes_factor(other, confidence=confidence))
 

@@ -45,7 +45,7 @@ class Run:
     pilot_acceptance: float
     # The scalars whose own law is known to be log-concave, and where the envelope puts others, if it can say.
     log_concave: frozenset[str] = frozenset()
-    spreads: Mapping[str, "Spread"] = field(default_factory=dict)
+    spreads: Mapping[str, Spread] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     # The variables whose priors are improper, which leaves the evidence undefined.
     flat_priors: tuple[str, ...] = ()

@@ -79,12 +79,12 @@ def _table(rows: list[Row], draws: Draws, *, effects: bool) -> list[str]:
     return [*_aligned(table, (4, 6, 8)), *omissions, ""]
 
 
-def _heading(description: "Description") -> list[str]:
+def _heading(description: Description) -> list[str]:
     facts = f"{description.family} family, {description.link} link, {description.rows:,} rows"
     return [printable(" ".join(description.formula.split())), facts, ""]
 
 
-def _priors(description: "Description") -> list[str]:
+def _priors(description: Description) -> list[str]:
     width = max(len(printable(name)) for name in description.priors)
     lines = [
         f"  {printable(name):<{width}}  {prior}{' (default)' if name in description.default_priors else ''}"
@@ -125,7 +125,7 @@ def _verdict(rows: list[Row], draws: Draws, run: Run | ChainRun) -> list[str]:
 
 
 def report(
-    rows: list[Row], draws: Draws, description: "Description | None", run: Run | ChainRun, *, effects: bool
+    rows: list[Row], draws: Draws, description: Description | None, run: Run | ChainRun, *, effects: bool
 ) -> str:
     """The heading, the table of the summary's `rows`, the modes, the priors and the verdict."""
     deviations = {name: row["sd"] for name, row in zip(draws.names, rows, strict=True)}

@@ -33,7 +33,7 @@ def _modes(chains: Chains, values: Floats, names: Sequence[str]) -> tuple[Mode, 
 def by_chains(
     build: Callable[[], Density],
     request: Request,
-    description: "Description | None" = None,
+    description: Description | None = None,
     *,
     notes: Sequence[str] = (),
     start_given: bool = False,

@@ -30,7 +30,7 @@ def _end(density: Density, given: Any, default: float) -> Floats:
             raise InputError(f"The box names {name!r}, which is no parameter. {suggestion(str(name), shapes)}")
         try:
             value = np.broadcast_to(np.asarray(default if value is None else value, np.float64), shapes[name])
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError(f"The ends of {name!r} must be numbers that fit its shape, {shapes[name]}.") from None
         ends[names == name] = value.ravel()
     return ends

@@ -65,18 +65,18 @@ class Line:
     offset: Floats
 
     @classmethod
-    def constant(cls, values: Any) -> "Line":
+    def constant(cls, values: Any) -> Line:
         """Plain numbers."""
         values = np.asarray(values, np.float64)
         return cls(np.broadcast_to(np.intp(0), values.shape), np.broadcast_to(0.0, values.shape), values)
 
     @classmethod
-    def of(cls, atoms: Integers) -> "Line":
+    def of(cls, atoms: Integers) -> Line:
         """The atoms themselves."""
         return cls(atoms, np.ones(atoms.shape), np.zeros(atoms.shape))
 
     @classmethod
-    def joined(cls, lines: Iterable["Line"], join: Callable[[Any], Any] = np.concatenate) -> "Line":
+    def joined(cls, lines: Iterable[Line], join: Callable[[Any], Any] = np.concatenate) -> Line:
         """Several arrays as one."""
         return cls(*(join(parts) for parts in zip(*(line.parts for line in lines), strict=True)))
 
@@ -93,25 +93,25 @@ class Line:
     def __len__(self) -> int:
         return len(self.atom)
 
-    def __getitem__(self, index: Any) -> "Line":
+    def __getitem__(self, index: Any) -> Line:
         return self.moved(lambda part: part[index])
 
-    def __neg__(self) -> "Line":
+    def __neg__(self) -> Line:
         return self.times(-1.0)
 
-    def moved(self, move: Callable[[Any], Any]) -> "Line":
+    def moved(self, move: Callable[[Any], Any]) -> Line:
         """The same entries, rearranged as `move` rearranges an array."""
         return Line(*map(move, self.parts))
 
-    def times(self, factors: Floats | float) -> "Line":
+    def times(self, factors: Floats | float) -> Line:
         """Multiplied by numbers."""
         return Line(self.atom, np.where(self.fixed, 0.0, self.slope * factors), self.offset * factors)
 
-    def plus(self, numbers: Floats | float) -> "Line":
+    def plus(self, numbers: Floats | float) -> Line:
         """With numbers added."""
         return Line(self.atom, self.slope, self.offset + numbers)
 
-    def equals(self, other: "Line") -> Mask:
+    def equals(self, other: Line) -> Mask:
         """Which entries are written alike."""
         return np.asarray((self.atom == other.atom) & (self.slope == other.slope) & (self.offset == other.offset))
 

@@ -35,7 +35,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.kind)
 
-    def __getitem__(self, rows: Mask | Integers) -> "Rows":
+    def __getitem__(self, rows: Mask | Integers) -> Rows:
         return Rows(*(getattr(self, one.name)[rows] for one in fields(self)))
 
     @property

@@ -28,7 +28,7 @@ class Map(Protocol):
 class Link(NamedTuple):
     """An operand that depends on the box, and its map."""
 
-    operand: "Node"
+    operand: Node
     map: Map
 
 

@@ -12,7 +12,7 @@ from montecert.intervals._interval import Array, summing_error, up
 Tree = TypeVar("Tree")
 
 
-def pinned(arrays: Tree) -> Tree:
+def pinned[Tree](arrays: Tree) -> Tree:
     """The arrays, each computed once and stored.
 
     XLA repeats a cheap formula inside each of its readers, and may round the copies differently. Either copy of a

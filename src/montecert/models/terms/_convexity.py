@@ -33,7 +33,7 @@ class Joins(NamedTuple):
     slope_defect: Floats
     far_kinks: Mask
 
-    def taken(self, rows: slice | Integers | Mask) -> "Joins":
+    def taken(self, rows: slice | Integers | Mask) -> Joins:
         """Some of the rows."""
         return self._make(field[rows] for field in self)
 
@@ -49,7 +49,7 @@ def cut(low: Floats, high: Floats) -> Floats:
 
 
 class _Prover:
-    def __init__(self, term: "CompiledTerm", parameters: Floats, place: Callable[[int, float], str]) -> None:
+    def __init__(self, term: CompiledTerm, parameters: Floats, place: Callable[[int, float], str]) -> None:
         self.term, self.parameters, self.place = term, parameters, place
         self.far_kinks, self.cells = np.zeros((len(parameters), 1), bool), 0
 
@@ -116,7 +116,7 @@ def _merged(slivers: Floats) -> tuple[Integers, Floats, Floats]:
     return rows[fresh].astype(np.intp), low[fresh], np.maximum.reduceat(high, fresh)
 
 
-def prove_convex(term: "CompiledTerm", parameters: Floats, place: Callable[[int, float], str]) -> Joins:
+def prove_convex(term: CompiledTerm, parameters: Floats, place: Callable[[int, float], str]) -> Joins:
     """The joins of each row of parameters, or else an error. `place` words a row and an argument."""
     prover, count = _Prover(term, parameters, place), len(parameters)
     # One row goes first, since a term that fails mostly fails in all.

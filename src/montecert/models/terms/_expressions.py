@@ -22,7 +22,7 @@ class Node:
     """
 
     name: str
-    inputs: tuple["Node", ...] = ()
+    inputs: tuple[Node, ...] = ()
     numbers: Floats = field(default_factory=lambda: np.array(np.nan))
 
     @property
@@ -35,7 +35,7 @@ class Node:
         return bool((self.numbers == number).all())
 
     @cached_property
-    def logged(self) -> "tuple[int, Node] | None":
+    def logged(self) -> tuple[int, Node] | None:
         """Its sign and the log of its size, if its form shows that it has one sign and is never zero."""
         return _logged(self)
 

@@ -26,11 +26,11 @@ class Facts(NamedTuple):
     smooth: Truths = YES
     defined: Truths = YES
 
-    def mirrored(self) -> "Facts":
+    def mirrored(self) -> Facts:
         """The facts of f(-x)."""
         return self._replace(rising=self.falling, falling=self.rising)
 
-    def negated(self) -> "Facts":
+    def negated(self) -> Facts:
         """The facts of -f."""
         return self.mirrored()._replace(convex=self.concave, concave=self.convex, norm=NO)
 

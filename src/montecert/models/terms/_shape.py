@@ -28,7 +28,7 @@ class TermShape(Shape):
     It counts as smooth even with kinks, because `slope` is a subgradient everywhere.
     """
 
-    term: "CompiledTerm"
+    term: CompiledTerm
     parameters: Floats
     joins: Joins
     engine: Hypothesis
@@ -116,7 +116,7 @@ class TermShape(Shape):
 class TermRidge(Ridge):
     """Rows of a `TermShape`, whose rounding errors are bounded by intervals."""
 
-    def __getitem__(self, rows: slice | Integers | Mask) -> "TermRidge":
+    def __getitem__(self, rows: slice | Integers | Mask) -> TermRidge:
         shape = cast(TermShape, self.shape)
         shape = TermShape(shape.term, shape.parameters[rows], shape.joins.taken(rows), shape.engine)
         return TermRidge(shape, self.design[rows], self.offset[rows], self.weight[rows], self.tilt[rows])
