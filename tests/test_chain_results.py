@@ -4,9 +4,9 @@ import json
 import pickle
 import subprocess
 import sys
-import warnings
 from pathlib import Path
 
+import arviz
 import numpy as np
 import pytest
 from autoregression import autoregression
@@ -16,11 +16,6 @@ from scipy import stats
 import montecert as mc
 from montecert.results import Mode, Pointwise
 from montecert.variables import Axis, Variable, numbered
-
-with warnings.catch_warnings():
-    # Some releases announce their successor when they are imported.
-    warnings.simplefilter("ignore")
-    import arviz
 
 VARIABLES = (Variable("mu", "parameter", 6), Variable("L", "deterministic", 0, numbered((2, 3))))
 

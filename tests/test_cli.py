@@ -57,8 +57,8 @@ def test_json_is_the_python_result(run, election):
     ("options", "formula", "cause"),
     [
         ([], "vote ~ aeg", "Did you mean 'age'"),
-        (["--method", "exact"], "vote ~ (1|party)", "No exact route"),
-        (["--evidence"], "vote ~ (1|party)", "No exact route"),
+        (["--method", "exact"], "vote ~ (age|party)", "No exact route"),
+        (["--evidence"], "vote ~ (age|party)", "No exact route"),
         (["--evidence", "--method", "mcmc"], FORMULA, "needs exact draws"),
         (["+", "news"], FORMULA, "in quotes"),
         (["--prior", "age"], FORMULA, "NAME=PRIOR"),

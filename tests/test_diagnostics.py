@@ -1,22 +1,18 @@
 """Diagnostics agree with ArviZ, and no broken run passes them."""
 
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
 
+import arviz
 import numpy as np
 import pytest
+from arviz_stats.base import array_stats
 from autoregression import autoregression
 from scipy import stats
 
 import montecert as mc
 from montecert.chains import diagnose
 from montecert.chains._ranks import normal_scores
-
-with warnings.catch_warnings():
-    # Some releases announce their successor when they are imported.
-    warnings.simplefilter("ignore")
-    import arviz
 
 STATISTICS = ("rhat", "nested_rhat", "ess_bulk", "ess_tail", "ess_squared", "ess_mean")
 
@@ -73,7 +69,7 @@ def test_nested_rhat_follows_its_formula():
 
 
 def test_nested_rhat_agrees_with_arviz():
-    reference = pytest.importorskip("arviz_stats.base").array_stats
+    reference = array_stats
     values = assorted(16, 125)
     expected = [reference.rhat_nested(one, np.arange(16) // 4) for one in values]
     np.testing.assert_allclose(diagnose(values).nested_rhat, expected, rtol=1e-12)

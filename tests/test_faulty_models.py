@@ -72,7 +72,8 @@ SQUARE = X[:16].reshape(4, 4)
 )
 def test_valid_models_that_resemble_mistakes_are_sampled(term):
     posterior = mc.sample(lambda x: term(x) + normal(x).sum(), init=np.zeros(4), seed=1)
-    assert (posterior.reliable, posterior.notes) == (True, ())
+    assert posterior.reliable
+    assert all(note.startswith("No exact route") for note in posterior.notes)
 
 
 def test_a_nan_far_out_in_the_tail_never_passes():

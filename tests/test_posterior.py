@@ -1,10 +1,10 @@
 """What a `Posterior` reports, and what it refuses."""
 
 import pickle
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import arviz
 import numpy as np
 import pandas as pd
 import pytest
@@ -144,22 +144,13 @@ def test_a_density_is_not_compared_with_counts(posterior, family):
         check_comparable(counts, replace(counts, family=family))
 
 
-@pytest.fixture
-def arviz():
-    # Some releases announce their successor when they are imported.
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        import arviz
-    return arviz
-
-
-def test_arviz_reads_the_result(grouped, arviz):
+def test_arviz_reads_the_result(grouped):
     summary = arviz.summary(grouped.to_arviz(), kind="stats", round_to=8)
     for name in ("party[left]", "1|education[7]", "sigma"):
         assert float(summary.loc[name, "mean"]) == pytest.approx(grouped.draws[name].mean(), abs=1e-6)
 
 
-def test_exact_draws_give_the_pointwise_log_likelihood(election, arviz):
+def test_exact_draws_give_the_pointwise_log_likelihood(election):
     result = mc.fit("income ~ age", election, draws=1000, seed=1, log_likelihood=True)
     intercept, slope, sigma = (result.draws[name][..., None] for name in ("Intercept", "age", "sigma"))
     expected = stats.norm.logpdf(election.income.to_numpy(), intercept + slope * election.age.to_numpy(), sigma)
@@ -168,7 +159,7 @@ def test_exact_draws_give_the_pointwise_log_likelihood(election, arviz):
     assert (loo.p if hasattr(loo, "elpd") else loo.p_loo) == pytest.approx(3, abs=1)
 
 
-def test_a_column_named_draw_reaches_arviz(election, arviz):
+def test_a_column_named_draw_reaches_arviz(election):
     result = mc.fit("income ~ draw", election.rename(columns={"age": "draw"}), seed=1)
     np.testing.assert_array_equal(result.to_arviz()["posterior"]["draw_"], result.draws["draw"])
 

@@ -3,6 +3,9 @@ import warnings
 
 import jax
 import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
 import pytest
 from adapted import (
     COUNT_COMPILATIONS,
@@ -24,13 +27,6 @@ from scipy import special, stats
 import montecert as mc
 from montecert import InputError
 from montecert.densities.pymc import from_pymc
-
-with warnings.catch_warnings():
-    # ArviZ 0.23 announces its successor on import.
-    warnings.simplefilter("ignore", FutureWarning)
-    import pymc as pm
-    import pytensor
-    import pytensor.tensor as pt
 
 Y = np.array([0.3, -1.2, 0.8, 2.0])
 COUNTS = np.array([0, 2, 1, 2])

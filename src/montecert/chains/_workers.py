@@ -5,12 +5,9 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from threading import Event
-from typing import TypeVar
 
 import jax
 import numpy as np
-
-Result = TypeVar("Result")
 
 
 @dataclass
@@ -35,7 +32,7 @@ class Workers:
         """A group's place among the chains."""
         return slice(group * self.width, (group + 1) * self.width)
 
-    def each(self, task: Callable[[int], Result], *, parallel: bool = True) -> list[Result]:
+    def each[Result](self, task: Callable[[int], Result], *, parallel: bool = True) -> list[Result]:
         """Run a task for each group. The first runs in this thread, where Ctrl-C reaches it."""
 
         def elsewhere(group: int) -> Result:

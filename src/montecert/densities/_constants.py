@@ -75,7 +75,7 @@ def fold(
     elif name in ("squeeze", "reshape") and (name == "squeeze" or parameters["dimensions"] is None):
         result = np.broadcast_to(arrays[0], shapes[0]).reshape(shape)
     elif name == "concatenate":
-        result = np.concatenate(list(map(np.broadcast_to, arrays, shapes)), parameters["dimension"])
+        result = np.concatenate(list(map(np.broadcast_to, arrays, shapes, strict=False)), parameters["dimension"])
     else:
         return None
     return np.array(result, dtype)

@@ -5,12 +5,11 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
-Result = TypeVar("Result")
 # JAX's own copies of the NumPy arrays that traced functions have captured.
 _conversions: ContextVar[list[weakref.ref[Any]]] = ContextVar("conversions")
 

@@ -98,12 +98,6 @@ def _updated(operation: Any, array: Array, update: Any, *indices: Any) -> Any:
     return part.set(update) if operation.set_instead_of_inc else part.add(update)
 
 
-def _joined(operation: Any, *operands: Any) -> Array:
-    """PyTensor 2 passes the axis as the first operand."""
-    axis, *arrays = (operation.axis, *operands) if hasattr(operation, "axis") else operands
-    return jnp.concatenate(arrays, axis)
-
-
 def _shuffled(operation: Any, array: Array) -> Array:
     kept = [axis for axis in operation.new_order if axis != "x"]
     shape = [1 if axis == "x" else array.shape[axis] for axis in operation.new_order]
@@ -153,9 +147,8 @@ _STRUCTURAL: dict[str, Callable[..., Any]] = {
     "DimShuffle": _shuffled,
     "Subtensor": _indexed,
     "AdvancedSubtensor": _indexed,
-    "AdvancedSubtensor1": lambda _, array, rows: array[rows],
     "IncSubtensor": _updated,
-    "Join": _joined,
+    "Join": lambda operation, *arrays: jnp.concatenate(arrays, operation.axis),
     "CumOp": lambda operation, array: (jnp.cumsum if operation.mode == "add" else jnp.cumprod)(array, operation.axis),
     "Cholesky": lambda operation, matrix: jnp.linalg.cholesky(
         matrix, upper=not operation.lower, symmetrize_input=False

@@ -8,17 +8,12 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor import scalar
-from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import JAX, Mode
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph import Constant, FunctionGraph, graph_inputs, node_rewriter
-from pytensor.graph.basic import equal_computations
 from pytensor.graph.rewriting.basic import out2in
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
-from pytensor.scan.op import Scan
-from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
-from pytensor.tensor.math import Dot
 from pytensor.tensor.random.type import RandomType
 
 # PyMC's own route to JAX drops the checks on parameters. This rewrite turns them into -inf.
@@ -41,10 +36,6 @@ def interpreting() -> Iterator[None]:
 def rewritten(outputs: Sequence[Any], replacements: Mapping[Any, Any], mode: Any) -> list[Any]:
     """A stabilised copy of the graph, in which `pymc.Data` is constant and random numbers have fixed seeds."""
     graph = FunctionGraph(outputs=outputs, clone=True, copy_inputs=False)
-    for node in graph.apply_nodes:
-        # PyTensor 2 rewrites inner graphs in place, and the user's model holds the same ones.
-        if isinstance(node.op, Scan | OpFromGraph):
-            node.op = node.op.clone()
     for seed, variable in enumerate(list(graph_inputs(graph.outputs))):
         if variable in replacements:
             new = replacements[variable]
@@ -55,7 +46,6 @@ def rewritten(outputs: Sequence[Any], replacements: Mapping[Any, Any], mode: Any
         else:
             new = variable.type.make_constant(variable.get_value())
         graph.replace(variable, new, import_missing=True)
-    out2in(_given_factor).rewrite(graph)
     mode.optimizer.rewrite(graph)
     _SHORTCUTS.rewrite(graph)
     return list(graph.outputs)
@@ -65,22 +55,6 @@ def scalar_operation(variable: Any) -> Any:
     """What an elementwise variable applies to each element, and None for any other."""
     node = variable.owner
     return node.op.scalar_op if node and isinstance(node.op, Elemwise) else None
-
-
-@node_rewriter([Blockwise])
-def _given_factor(_: Any, node: Any) -> list[Any] | None:
-    """PyMC 5 multiplies a `chol=` out and factorises it again, which is slow and loses half of the digits."""
-    if type(node.op.core_op).__name__ != "Cholesky" or not node.op.core_op.lower:
-        return None
-    covariance = node.inputs[0]
-    if covariance.owner and getattr(covariance.owner.op, "is_left_expand_dims", False):
-        covariance = covariance.owner.inputs[0]
-    if not covariance.owner or not isinstance(getattr(covariance.owner.op, "core_op", None), Dot):
-        return None
-    factor, transposed = covariance.owner.inputs
-    if getattr(factor.tag, "lower_triangular", False) and equal_computations([transposed], [factor.mT]):
-        return [pt.atleast_Nd(factor, n=node.outputs[0].ndim)]
-    return None
 
 
 @node_rewriter([pt.switch])

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,7 +17,6 @@ from montecert.densities._float64 import jaxpr_of
 from montecert.rounding import Floats
 
 Shape = tuple[int, ...]
-Description = TypeVar("Description")
 
 
 @dataclass(frozen=True, eq=False)

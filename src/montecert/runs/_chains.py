@@ -57,7 +57,7 @@ def by_chains(
         confidence=request.confidence,
         diagnostics=chains.diagnostics,
         reliable=not chains.failures,
-        notes=(*notes, *chains.failures, *chains.notes),
+        notes=(*chains.failures, *notes, *chains.notes),
         gradient_evaluations=chains.gradient_evaluations,
         divergent=chains.divergent,
         log_density=chains.log_density,
