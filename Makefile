@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN = .venv/bin
+# Without these settings, each library runs at its best.
+FAIR = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE -u PYTHONDONTWRITEBYTECODE
 PYTEST = pytest --numprocesses 2 --dist worksteal
 JAX_TESTS = $(wildcard $(foreach name,enclose interval crown onnx verify,tests/test_$(name)*.py)) tests/test_structure.py
 
-.PHONY: demo test test-oldest lint benchmark
+.PHONY: demo test test-oldest lint benchmark benchmark-bounds
 
 demo: .venv/installed
 	$(BIN)/montecert fit examples/election.csv "vote ~ age + income + party" --family bernoulli --seed 1
@@ -23,8 +25,10 @@ lint: .venv/installed-dev
 
 # The peers get an environment of their own.
 benchmark: .venv-benchmark/installed
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE -u PYTHONDONTWRITEBYTECODE \
-		.venv-benchmark/bin/python benchmarks/run.py $(OPTIONS)
+	$(FAIR) .venv-benchmark/bin/python benchmarks/run.py $(OPTIONS)
+
+benchmark-bounds: .venv-bounds/installed
+	$(FAIR) .venv-bounds/bin/python -m benchmarks.bounds $(OPTIONS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -45,4 +49,11 @@ $(BIN)/python:
 .venv-benchmark/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-benchmark
 	.venv-benchmark/bin/pip install --quiet --editable ".[benchmark]"
+	touch $@
+
+# auto-lirpa asks for a torch that this Python has no build of.
+.venv-bounds/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-bounds
+	.venv-bounds/bin/pip install --quiet --editable ".[benchmark-bounds]"
+	.venv-bounds/bin/pip install --quiet --no-deps auto-lirpa==0.3
 	touch $@
