@@ -19,7 +19,8 @@ def library(name: str) -> ModuleType:
     try:
         return import_module(name)
     except ImportError as error:
-        raise InputError(f'Cannot import {name} ({error}). Install it with: pip install "montecert[{name}]"') from error
+        advice = f'It comes with the extra montecert[{name}]: in a clone, run pip install ".[{name}]"'
+        raise InputError(f"Cannot import {name} ({error}). {advice}") from error
 
 
 def no_latents() -> InputError:
