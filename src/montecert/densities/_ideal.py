@@ -20,7 +20,8 @@ def binomial(successes: Any, chance: Any, trials: Any) -> Array:
 
 def _negative_binomial(count: Array, chance: Array, shape: Array) -> Array:
     ways = lax.lgamma(count + shape) - lax.lgamma(shape) - lax.lgamma(count + 1)
-    return ways + shape * jnp.log(chance) + _times(count, jnp.log1p(-chance))
+    valid = (shape > 0) & (chance > 0) & (chance <= 1)
+    return jnp.where(valid, ways + shape * jnp.log(chance) + _times(count, jnp.log1p(-chance)), -jnp.inf)
 
 
 # The derivative rule keeps it whole in a trace, where it can be recognised.

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from copy import copy
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -47,6 +48,10 @@ def ideal_law(base: Any) -> Callable[[Any], Any] | None:
         return lambda value: binomial(value, base.probs, getattr(base, "total_count", 1))
     if type(base) in (distributions.GammaPoisson, distributions.NegativeBinomial2):
         return lambda value: failures_before(value, lax.logistic(jnp.log(base.rate)), base.concentration)
+    if type(base) is distributions.NegativeBinomialLogits:
+        return lambda value: failures_before(value, jax.nn.sigmoid(-base.logits), base.total_count)
+    if type(base) is distributions.NegativeBinomialProbs:
+        return lambda value: failures_before(value, 1 - base.probs, base.total_count)
     return None
 
 

@@ -1,7 +1,6 @@
 """From a PyMC model's graphs to a `Density`."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,7 +10,6 @@ import pytensor.tensor as pt
 from jax import Array
 from numpy.typing import ArrayLike, NDArray
 from pymc.initial_point import make_initial_point_expression
-from pymc.model.transform.conditioning import remove_value_transforms
 from pytensor.scalar import Cast
 
 from montecert.densities._density import Density
@@ -58,11 +56,11 @@ def pymc_density(model: Any, init: Mapping[str, ArrayLike] | None, *, ideal: boo
 
 
 def _plain_density(model: Any) -> Density:
-    if bounded := [variable.name for variable in model.free_RVs if is_bounded(model, variable)]:
-        # PyMC cannot copy a model that has initial values.
-        with suppress(NotImplementedError):
-            model = remove_value_transforms(model, bounded)
-    return pymc_density(model, None, ideal=True)
+    # PyMC's own ways to copy a model refuse a nested one, and one that has initial values.
+    view = object.__new__(type(model))
+    transforms = {one: None if is_bounded(model, one) else model.rvs_to_transforms[one] for one in model.free_RVs}
+    vars(view).update(vars(model), rvs_to_transforms={**model.rvs_to_transforms, **transforms})
+    return pymc_density(view, None, ideal=True)
 
 
 def _check_latents(model: Any) -> None:

@@ -1,5 +1,6 @@
 """Exact draws from a user's own model, where its structure can be read."""
 
+from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import numpy as np
 from montecert.chains.engine import HARMLESS, Batched, Readout
 from montecert.densities import Density, Graph, check_graph, check_indices, perturbed, possible_rounding, trace
 from montecert.errors import NoExactRouteError
+from montecert.exact import Envelope, Spread
 from montecert.results import Draws, Pointwise, Posterior
 from montecert.rounding import Floats
 from montecert.runs._exact import by_envelope
@@ -31,6 +33,24 @@ def _rounding_notes(graph: Graph, program: Batched, positions: Floats, own: Floa
     return ["Some data were already rounded to float32, by too little to matter here."] if narrow else []
 
 
+def _tails(
+    reading: Reading, envelope: Envelope, values: Graph, names: Sequence[str]
+) -> tuple[frozenset[str], dict[str, Spread]]:
+    """What lets means be certified: the values whose laws are log-concave, and where others are proposed."""
+    symbols = reading.reported(values)
+    spreads = {
+        names[row]: Spread(np.ones(1), np.array([low]), np.array([high]), 0.0)
+        for row, low, high in zip(*reading.bounded_values(symbols), strict=True)
+    }
+    rows, directions, offsets = reading.linear_values(symbols)
+    if reading.target.log_concave:
+        return frozenset(names[row] for row in rows), spreads
+    for at in np.flatnonzero((offsets == 0) & directions.any(axis=1))[:_MOST_SPREADS]:
+        if spread := envelope.spread(directions[at]):
+            spreads[names[rows[at]]] = spread
+    return frozenset(), spreads
+
+
 def _posterior(
     density: Density, graph: Graph, reading: Reading, request: Request, pool: Executor, *, given: bool
 ) -> Posterior:
@@ -51,14 +71,7 @@ def _posterior(
     values = readout.values(positions, np.zeros(readout.graph.inputs[1].shape))
     if np.isnan(values).any():
         raise NoExactRouteError("some reported values are NaN")
-    rows, directions, offsets = reading.linear_values(trace(density.values, density.start.shape))
-    concave = frozenset(names[row] for row in rows) if reading.target.log_concave else frozenset[str]()
-    spreads = {}
-    for row, direction in list(zip(rows[offsets == 0], directions[offsets == 0], strict=True))[
-        : 0 if concave else _MOST_SPREADS
-    ]:
-        if direction.any() and (spread := envelope.spread(direction)):
-            spreads[names[row]] = spread
+    concave, spreads = _tails(reading, envelope, trace(density.values, density.start.shape), names)
     run = replace(
         run,
         hypotheses=(READ, *run.hypotheses),

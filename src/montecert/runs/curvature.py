@@ -22,7 +22,7 @@ def _end(density: Density, given: Any, default: float) -> Floats:
     """One end of the box, for each coordinate."""
     names, shapes = np.array([one.partition("[")[0] for one in density.coordinates]), {}
     for variable in density.variables:
-        if variable.role == "parameter" and variable.scalars[0] in density.coordinates:
+        if variable.role == "parameter" and set(variable.scalars[:1]) <= set(density.coordinates):
             shapes[variable.name] = variable.shape
     ends = np.full(len(names), default)
     for name, value in (given if isinstance(given, Mapping) else dict.fromkeys(shapes, given)).items():

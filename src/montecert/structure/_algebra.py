@@ -12,7 +12,8 @@ import numpy as np
 from scipy import special
 
 from montecert.rounding import Floats, Mask
-from montecert.structure._atoms import Atoms, Kind, Line
+from montecert.structure._atoms import CHANCES, Atoms, Kind
+from montecert.structure._line import Line
 
 Rule = Callable[..., Line]
 
@@ -48,16 +49,19 @@ class Algebra(Atoms):
         return lambda *operands: self.make(Kind.OTHER, *operands, function=function)
 
     def _unary(self, kind: Kind, number: Callable[[Floats], Any], line: Line, *rules: tuple[Mask, Rule]) -> Line:
+        line = self.tidy(line)
         return cases([line], (line.fixed, numeric(number)), *rules, (True, lambda rest: self.make(kind, rest)))
 
     def pure(self, line: Line, kind: Kind) -> Mask:
         """Which entries are multiples of an atom of this kind."""
-        return self.has(line, kind) & (line.offset == 0) & self.real(line)
+        return np.asarray(self.has(line, kind) & (line.offset == 0) & self.real(line))
 
     def add(self, *terms: Line) -> Line:
         """The sum."""
         if len(terms) == 2 and (fixed := [one for one in terms if one.fixed.all()]):
-            return (terms[1] if fixed[0] is terms[0] else terms[0]).plus(fixed[0].offset)
+            other = terms[1] if fixed[0] is terms[0] else terms[0]
+            if not self.has(other, *CHANCES).any():
+                return other.plus(fixed[0].offset)
         return self.sums(Line.joined(terms, lambda parts: np.stack(parts, axis=1)))
 
     def factored(self, line: Line) -> tuple[Line, Line]:
@@ -163,12 +167,9 @@ class Algebra(Atoms):
 
     def absolute(self, line: Line) -> Line:
         """The absolute value."""
-        rest, exponent = self.factored(line)
-        known = [(self.positive(rest.times(sign), strictly=False), sign) for sign in (1.0, -1.0)]
-        rest = rest.times(np.where(known[0][0], 1.0, np.where(known[1][0], -1.0, _signs(rest))))
-        return self.scaled(
-            self._unary(Kind.ABSOLUTE, np.abs, rest, (known[0][0] | known[1][0], lambda one: one)), exponent
-        )
+        above, below = (self.positive(line.times(sign), strictly=False) for sign in (1.0, -1.0))
+        line = line.times(np.where(above, 1.0, np.where(below, -1.0, _signs(line))))
+        return self._unary(Kind.ABSOLUTE, np.abs, line, (above | below, lambda one: one))
 
     def maximum(self, left: Line, right: Line) -> Line:
         """The larger."""
@@ -178,7 +179,9 @@ class Algebra(Atoms):
             (left.fixed & right.fixed, lambda one, other, _: numeric(np.maximum)(one, other)),
             (self.positive(gap, strictly=False) | (right.fixed & (right.offset == -np.inf)), lambda *lines: lines[0]),
             (self.positive(-gap, strictly=False) | (left.fixed & (left.offset == -np.inf)), lambda *lines: lines[1]),
-            (True, lambda one, other, between: self.add(one, other, self.absolute(between)).times(0.5)),
+            (self.real(gap), lambda one, other, between: self.add(one, other, self.absolute(between)).times(0.5)),
+            # That identity fails where either is infinite.
+            (True, lambda one, other, _: self.other(jnp.maximum)(one, other)),
         )
 
     def exp(self, line: Line) -> Line:
@@ -190,7 +193,7 @@ class Algebra(Atoms):
 
     def _log_forms(self, line: Line) -> list[Mask]:
         rising, real = line.slope > 0, self.real(line)
-        chance = self.has(line, Kind.LOGISTIC, Kind.NORMAL_CDF) & real
+        chance = self.has(line, *CHANCES) & real
         return [
             self.pure(line, Kind.EXP) & rising,
             self.has(line, Kind.EXP) & real & rising & (line.offset > 0),
@@ -268,5 +271,5 @@ class Algebra(Atoms):
             [count, odds, shape],
             (usable & shape.fixed, known),
             (usable, unknown),
-            (True, lambda *lines: self.opaque(len(lines[0]))),
+            (True, lambda *lines: self.opaque(len(lines[0]), [*lines[1:]])),
         )

@@ -1,5 +1,6 @@
-"""Symbolic scalars, held in arrays. Every entry of a traced array is slope * atom + offset."""
+"""The nonlinear values and sums that symbolic scalars are multiples of."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, auto
@@ -9,7 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from montecert.densities import Step
-from montecert.rounding import Floats, Integers, Mask
+from montecert.errors import NoExactRouteError
+from montecert.rounding import Integers, Mask
+from montecert.structure._line import Line, distinct
 
 
 class Kind(IntEnum):
@@ -38,82 +41,25 @@ class Kind(IntEnum):
     BOTH = auto()
     # 0 where t holds, and -inf elsewhere.
     BARRIER = auto()
-    # Any other function of the operands, and a result whose operands are not tracked.
+    # Any other function of the operands, and a result that may read anything.
     OTHER = auto()
     OPAQUE = auto()
 
 
+CHANCES = (Kind.LOGISTIC, Kind.NORMAL_CDF)
 _RANGES = {
     **dict.fromkeys((Kind.EXP, Kind.SQUARE, Kind.ABSOLUTE, Kind.SOFTPLUS, Kind.PROBIT, Kind.STUDENT), (0, np.inf)),
-    **dict.fromkeys((Kind.LOGISTIC, Kind.NORMAL_CDF), (0, 1)),
+    **dict.fromkeys(CHANCES, (0, 1)),
 }
 _REACH_ZERO = (Kind.SQUARE, Kind.ABSOLUTE, Kind.STUDENT)
+# Each takes a hundred bytes.
+_MOST_ATOMS = 20_000_000
 _RECORD = np.dtype(
     [
         *[("kind", np.int8), ("block", np.int32), ("low", float), ("high", float), ("real", bool), ("linear", bool)],
         *[("atom", np.intp, 3), ("slope", float, 3), ("offset", float, 3)],
     ]
 )
-
-
-@dataclass(frozen=True)
-class Line:
-    """An array of slope * atom + offset. Atom 0, with slope 0, stands for none."""
-
-    atom: Integers
-    slope: Floats
-    offset: Floats
-
-    @classmethod
-    def constant(cls, values: Any) -> Line:
-        """Plain numbers."""
-        values = np.asarray(values, np.float64)
-        return cls(np.broadcast_to(np.intp(0), values.shape), np.broadcast_to(0.0, values.shape), values)
-
-    @classmethod
-    def of(cls, atoms: Integers) -> Line:
-        """The atoms themselves."""
-        return cls(atoms, np.ones(atoms.shape), np.zeros(atoms.shape))
-
-    @classmethod
-    def joined(cls, lines: Iterable[Line], join: Callable[[Any], Any] = np.concatenate) -> Line:
-        """Several arrays as one."""
-        return cls(*(join(parts) for parts in zip(*(line.parts for line in lines), strict=True)))
-
-    @property
-    def parts(self) -> tuple[Integers, Floats, Floats]:
-        """The three arrays."""
-        return self.atom, self.slope, self.offset
-
-    @property
-    def fixed(self) -> Mask:
-        """Which entries are plain numbers."""
-        return np.asarray(self.atom == 0)
-
-    def __len__(self) -> int:
-        return len(self.atom)
-
-    def __getitem__(self, index: Any) -> Line:
-        return self.moved(lambda part: part[index])
-
-    def __neg__(self) -> Line:
-        return self.times(-1.0)
-
-    def moved(self, move: Callable[[Any], Any]) -> Line:
-        """The same entries, rearranged as `move` rearranges an array."""
-        return Line(*map(move, self.parts))
-
-    def times(self, factors: Floats | float) -> Line:
-        """Multiplied by numbers."""
-        return Line(self.atom, np.where(self.fixed, 0.0, self.slope * factors), self.offset * factors)
-
-    def plus(self, numbers: Floats | float) -> Line:
-        """With numbers added."""
-        return Line(self.atom, self.slope, self.offset + numbers)
-
-    def equals(self, other: Line) -> Mask:
-        """Which entries are written alike."""
-        return np.asarray((self.atom == other.atom) & (self.slope == other.slope) & (self.offset == other.offset))
 
 
 @dataclass(frozen=True)
@@ -126,16 +72,6 @@ class Block:
     arity: int = 0
     members: Any = None
     function: Callable[..., Any] | None = None
-
-
-def distinct(columns: Sequence[Any]) -> tuple[Integers, Integers]:
-    """One place of each distinct row of these columns, and the number of each row among those."""
-    order = np.lexsort(columns)
-    starts = np.ones(len(order), bool)
-    starts[1:] = np.any([column[order[1:]] != column[order[:-1]] for column in columns], axis=0)
-    numbers = np.empty_like(order)
-    numbers[order] = np.cumsum(starts) - 1
-    return order[starts], numbers
 
 
 class Atoms:
@@ -158,8 +94,11 @@ class Atoms:
 
     def _extend(self, kind: Kind, count: int, **details: Any) -> Any:
         span = slice(self.count, self.count + count)
+        if span.stop > _MOST_ATOMS:
+            raise NoExactRouteError(f"the model is too large to read, with over {_MOST_ATOMS:,} intermediate values")
         if span.stop > len(self.table):
-            self.table = np.concatenate([self.table[: self.count], np.zeros(span.stop + count, _RECORD)])
+            filled, self.table = self.table[: self.count], np.zeros(2 * span.stop + 2 * count, _RECORD)
+            self.table.view(np.uint8)[: filled.nbytes] = filled.view(np.uint8)
         records, self.count = self.table[span], span.stop
         records["kind"], records["block"] = kind, len(self.blocks)
         records["low"], records["high"] = _RANGES.get(kind, (-np.inf, np.inf))
@@ -186,38 +125,53 @@ class Atoms:
                 records["linear"] = self.table["linear"][operands[0].atom]
         return Line.of(self._made[key] + numbers)
 
-    def opaque(self, count: int) -> Line:
-        """Values of which nothing is known."""
-        self._extend(Kind.OPAQUE, count)
-        return Line.of(np.arange(self.count - count, self.count))
+    def opaque(self, count: int, sources: Iterable[Any] = ()) -> Line:
+        """Values of which nothing is known. They share an atom, since no rule relies on one that is not real."""
+        # The newest atoms that they come from are kept for messages.
+        newest = sorted({int(one.atom.max(initial=0)) for one in sources if isinstance(one, Line)})[-3:]
+        self._extend(Kind.OPAQUE, 1)["atom"][0, : len(newest)] = newest
+        return Line(*(np.broadcast_to(part, count) for part in (self.count - 1, 1.0, 0.0)))
 
     def sums(self, terms: Line) -> Line:
         """The sum of each row of a matrix."""
-        (count, width), present = terms.atom.shape, ~self.tidy(terms).fixed
-        starts = np.r_[0, np.cumsum(present.sum(axis=1))]
+        count, width = terms.atom.shape
+        return self.totals(terms.moved(np.ravel), np.repeat(np.arange(count), width), count)
+
+    def totals(self, terms: Line, rows: Integers, count: int) -> Line:
+        """`count` sums. `rows`, which is sorted, says which of them each term belongs to."""
+        present = ~self.tidy(terms).fixed
+        starts = np.r_[0, np.cumsum(np.bincount(rows[present], minlength=count))]
         members = sparse.csr_array((terms.slope[present], terms.atom[present], starts), shape=(count, self.count))
         members.sum_duplicates()
         # An undefined term spoils a sum even if it cancels.
-        if self.table["real"][members.indices].all():
+        if self.table["real"][members.indices[members.data == 0]].all():
             members.eliminate_zeros()
         sizes = np.diff(members.indptr)
-        result = Line(np.zeros(count, np.intp), np.zeros(count), terms.offset.sum(axis=1))
+        result = Line(np.zeros(count, np.intp), np.zeros(count), np.bincount(rows, terms.offset, count).astype(float))
         places = members.indptr[:-1][sizes == 1]
         result.atom[sizes == 1], result.slope[sizes == 1] = members.indices[places], members.data[places]
         if (several := sizes > 1).any():
-            members = members[several]
-            key = Kind.SUM, *(part.tobytes() for part in (members.indptr, members.indices, members.data))
-            if key not in self._made:
-                self._made[key] = self.count
-                records = self._extend(Kind.SUM, members.shape[0], members=members)
-                for flag, holds in (("real", np.isfinite(members.data)), ("linear", True)):
-                    holds = holds & self.table[flag][members.indices]
-                    records[flag] = np.logical_and.reduceat(holds, members.indptr[:-1])
-                if width == 2:
-                    pair = Line(terms.atom, terms.slope, np.zeros((count, 2)))[several]
-                    self._record(records, [pair[:, 0], pair[:, 1]])
-            result.atom[several], result.slope[several] = self._made[key] + np.arange(members.shape[0]), 1.0
+            result.atom[several], result.slope[several] = self._sum_atoms(members[several]), 1.0
+        if (chances := self.has(result, *CHANCES)).any():
+            # Rounding would drop the guard from 1 - p + 1e-20, which matters where p is nearly 1.
+            least = np.where(chances, 2.0**-50 * np.abs(result.slope), 0.0)[rows]
+            faint = np.any([(part != 0) & (np.abs(part) < least) for part in terms.parts[1:]], axis=0)
+            if len(guarded := np.unique(rows[faint])):
+                result.atom[guarded] = self.make(Kind.OTHER, result[guarded]).atom
+                result.slope[guarded], result.offset[guarded] = 1.0, 0.0
         return result
+
+    def _sum_atoms(self, members: Any) -> Integers:
+        key = Kind.SUM, *(part.tobytes() for part in (members.indptr, members.indices, members.data))
+        if key not in self._made:
+            self._made[key], starts = self.count, members.indptr[:-1]
+            records = self._extend(Kind.SUM, members.shape[0], members=members)
+            for flag, holds in (("real", np.isfinite(members.data)), ("linear", True)):
+                records[flag] = np.logical_and.reduceat(holds & self.table[flag][members.indices], starts)
+            if (np.diff(members.indptr) == 2).all():
+                pairs = Line.of(members.indices).times(members.data)
+                self._record(records, [pairs[::2], pairs[1::2]])
+        return self._made[key] + np.arange(members.shape[0], dtype=np.intp)
 
     def tidy(self, line: Line) -> Line:
         """Without the real atoms whose slope is 0."""
@@ -229,7 +183,7 @@ class Atoms:
 
     def has(self, line: Line, *kinds: Kind) -> Mask:
         """Which entries' atoms are of these kinds."""
-        return np.isin(self.table["kind"][line.atom], kinds)
+        return np.asarray(np.isin(np.arange(len(Kind)), kinds)[self.table["kind"][line.atom]])
 
     def real(self, line: Line) -> Mask:
         """Which entries are known to be real numbers at every position."""
@@ -250,7 +204,13 @@ class Atoms:
             block = self.blocks[self.table["block"][matrix.indices[sums].max()]]
             members = block.members
             wide = sparse.csr_array((members.data, members.indices, members.indptr), shape=(members.shape[0], size))
-            inner = matrix[:, block.span] @ wide
+            outer = matrix[:, block.span]
+            least = (
+                np.abs(part[part != 0]).min(initial=1) for part in (outer.data, wide[:, self.dimension + 1 :].data)
+            )
+            if math.prod(least) == 0:
+                raise FloatingPointError("underflow in a sparse product")
+            inner = outer @ wide
             matrix.data[(matrix.indices >= block.span.start) & (matrix.indices < block.span.stop)] = 0
             matrix = matrix + inner
             matrix.eliminate_zeros()

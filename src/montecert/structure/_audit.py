@@ -34,7 +34,8 @@ def _counts(model: GroupedModel, predictors: Floats) -> Floats:
 
 def _hierarchy(model: GaussianModel | GroupedModel | NegativeBinomialModel, points: Floats) -> Floats:
     """The log density, normalised as the routes normalise it."""
-    start, total = len(model.priors), np.full(points.shape[1], model.log_constant)
+    start = len(model.priors)
+    total: Floats = np.full(points.shape[1], model.log_constant)
     for prior, values in zip(model.priors, points, strict=False):
         if prior.law != "flat":
             total += prior.log_peak - prior.shape.value((values - prior.location) / prior.scale)
@@ -44,14 +45,14 @@ def _hierarchy(model: GaussianModel | GroupedModel | NegativeBinomialModel, poin
         odds = predictors + model.offset[:, None] - np.log(shapes)
         rows = counts * special.log_expit(odds) + shapes * special.log_expit(-odds)
         rows -= np.log(counts + shapes) + special.betaln(shapes, counts + 1)
-        return total + rows.sum(axis=0) + _scale(model.shape_prior, shapes)
+        return np.asarray(total + rows.sum(axis=0) + _scale(model.shape_prior, shapes))
     terms = model.terms if isinstance(model, GaussianModel) else (model.term,)
     for term, scales in zip(terms, points[len(points) - len(terms) :], strict=True):
         effects, start = points[start : start + term.levels], start + term.levels
         predictors += term.values[:, None] * effects[term.index]
         total += _normal(effects, scales) + _scale(term.prior, scales)
     if isinstance(model, GroupedModel):
-        return total + _counts(model, predictors + model.offset[:, None]).sum(axis=0)
+        return np.asarray(total + _counts(model, predictors + model.offset[:, None]).sum(axis=0))
     residuals = model.outcome[:, None] - predictors
     if model.noise is None:
         return total + _normal(residuals, 1.0)

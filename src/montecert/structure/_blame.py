@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from montecert.densities import Step
 from montecert.errors import NoExactRouteError
 from montecert.structure._atoms import Atoms, Kind
@@ -39,7 +41,11 @@ class Blame:
 
     def variables(self, coordinates: Sequence[int]) -> str:
         """The first few variables that these coordinates belong to."""
-        names = list(dict.fromkeys(repr(self._coordinates[at].partition("[")[0]) for at in sorted(coordinates)))
+        names = list(
+            dict.fromkeys(
+                repr(self._coordinates[at].partition("[")[0].partition(" (free")[0]) for at in sorted(coordinates)
+            )
+        )
         return ", ".join(names[:3]) + (" and more" if len(names) > 3 else "")
 
     def _read_by(self, atom: int) -> str:
@@ -56,17 +62,37 @@ class Blame:
         operation = f"the operation {step.name!r}{_place(step)}" if step else "the transform to the support"
         return f"{operation}, applied to {variables}," if variables else operation
 
-    def culprit(self, atom: int) -> int:
-        """The innermost unusual operation behind an atom that is not affine."""
+    def _path(self, atom: int) -> list[int]:
+        """From an atom inward, through the least usual of the operands that are not affine."""
         table, path = self._atoms.table, [atom]
         while inner := [one for one in self._operands(path[-1]) if not table["linear"][one]]:
-            path.append(min(inner, key=lambda one: (table["real"][one], table["kind"][one] in _USUAL, -one)))
-        return next((one for one in reversed(path) if table["kind"][one] not in _USUAL), path[-1])
+            chosen = min(inner, key=lambda one: (table["real"][one], table["kind"][one] in _USUAL, -one))
+            if table["kind"][path[-1]] == Kind.OPAQUE and table["real"][chosen]:
+                break
+            path.append(chosen)
+        return path
+
+    def culprit(self, atom: int) -> int:
+        """The innermost unusual operation behind an atom that is not affine."""
+        path = self._path(atom)
+        return next((one for one in reversed(path) if self._atoms.table["kind"][one] not in _USUAL), path[-1])
 
     def refusal(self, atom: int, problem: str = "") -> NoExactRouteError:
         """The error for a term that has no known form, or that has the stated problem."""
         if problem:
             return NoExactRouteError(f"{self.describe(atom)} {problem}")
+        path = self._atoms.table[self._path(atom)]
+        if (
+            path["kind"][-1] in (Kind.EXP, Kind.LOGISTIC)
+            and path["atom"][-1, 0] <= self._atoms.dimension
+            and np.isin(path["kind"][1:-1], (Kind.SUM, Kind.SCALED)).all()
+            and path["kind"][0] in (Kind.SUM, Kind.SQUARE, Kind.EXP, Kind.SOFTPLUS, Kind.ABSOLUTE, Kind.PROBIT)
+            and len(path) > 1
+        ):
+            return NoExactRouteError(
+                f"{self._read_by(int(path['atom'][-1, 0]))} is made positive or bounded before it enters a linear "
+                "predictor or a normal term, where only free coefficients are covered"
+            )
         return NoExactRouteError(
             f"{self.describe(self.culprit(atom))} is no part of a regression or a Gaussian hierarchy"
         )

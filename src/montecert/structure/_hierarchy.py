@@ -8,16 +8,18 @@ import numpy as np
 from scipy import sparse
 
 from montecert.errors import NoExactRouteError
-from montecert.models import GaussianModel, GroupedModel, NegativeBinomialModel
+from montecert.exact._boxes import MOST_VARIANCES
+from montecert.models import GaussianModel, GroupedModel, GroupTerm, NegativeBinomialModel, ScalePrior
 from montecert.rounding import Floats, Integers, Mask
-from montecert.structure._atoms import Kind, Line
+from montecert.structure._atoms import Kind
 from montecert.structure._layout import Layout
+from montecert.structure._line import Line
+from montecert.structure._noise import with_noise
 from montecert.structure._ridge_sum import dense
-from montecert.structure._scales import Scale, read_scale
+from montecert.structure._scales import LogPrior, Scale, log_prior
 from montecert.structure._terms import Rows, Terms
 
 _PRIOR_KINDS = (Kind.SQUARE, Kind.STUDENT, Kind.ABSOLUTE)
-_MOST_SCALES = 8
 
 
 @dataclass(frozen=True)
@@ -52,13 +54,14 @@ class _Reader:
         self.is_scale[
             np.r_[rows.scale[rows.scale >= 0], terms.stretcher[terms.stretcher >= 0], self.shape_coordinates]
         ] = True
-        if self.is_scale.sum() > _MOST_SCALES:
+        if self.is_scale.sum() > MOST_VARIANCES:
             raise NoExactRouteError(
-                f"the model has {self.is_scale.sum():,} unknown scales ({self._names(self.is_scale)})"
+                f"the model has {self.is_scale.sum():,} unknown scales ({self._names(self.is_scale)}), "
+                f"and exact sampling covers {MOST_VARIANCES}"
             )
         if (stretched := self.is_scale & (terms.stretcher >= 0)).any():
             raise NoExactRouteError(f"the scale {self._names(stretched)} is itself multiplied by a scale")
-        if (loose := np.isfinite(caps) & ~self.is_scale).any():
+        if (loose := np.isfinite(caps[:, 1]) & ~self.is_scale).any():
             raise NoExactRouteError(f"the support of {self._names(loose)} is bounded")
         own = np.isin(np.arange(len(rows)), rows.owners[self.is_scale[rows.matrix.indices]])
         if (mixed := own & ((rows.lone < 0) | (rows.scale >= 0))).any():
@@ -71,28 +74,34 @@ class _Reader:
     def _names(self, coordinates: Mask | Integers) -> str:
         return self.blame.variables(np.arange(self.terms.dimension)[coordinates].tolist())
 
-    def _scale(self, coordinate: int, power: float, shift: float, normals: int) -> Scale:
-        rows, lean = (
-            self.scale_rows[self.scale_rows.lone == coordinate],
-            self.terms.linear[coordinate] + normals * power,
-        )
-        name = self._names(np.array([coordinate]))
-        return read_scale(coordinate, power, shift, rows, float(lean), float(self.caps[coordinate]), name)
+    def _log_prior(self, scale: Scale) -> LogPrior:
+        """The terms of the scale alone, less its share in the constants of normal laws."""
+        at = scale.coordinate
+        lean = float(self.terms.linear[at] + np.sum(self.rows.scale == at) * scale.power)
+        rows = self.scale_rows[self.scale_rows.lone == at]
+        return log_prior(scale, rows, lean, self.caps[at], self._names(np.array([at])))
 
-    def _normal_scales(self, coordinates: Integers) -> list[Scale]:
+    def _prior(self, scale: Scale) -> ScalePrior:
+        found = self._log_prior(scale)
+        if not (prior := found.prior()):
+            raise found.refusal()
+        return prior
+
+    def _normal_scales(self) -> list[Scale]:
         scales = []
-        for coordinate in coordinates.tolist():
-            powers = self.rows.power[self.rows.scale == coordinate]
-            if len(set(powers)) != 1:
+        for coordinate in np.flatnonzero(self.is_scale).tolist():
+            powers = np.unique(self.rows.power[self.rows.scale == coordinate])
+            if len(powers) != 1:
                 raise NoExactRouteError(f"{self._names(np.array([coordinate]))} does not act as one standard deviation")
-            scales.append(self._scale(coordinate, -float(powers[0]) / 2, 0.0, len(powers)))
+            scales.append(Scale(coordinate, -float(powers[0]) / 2))
         return scales
 
     def _hierarchy(self, target: Any, layout: Layout, scales: Sequence[Scale]) -> Hierarchy:
         return Hierarchy(target, layout.matrix, layout.offset, layout.log_determinant, tuple(scales))
 
-    def _labels(self, scales: Sequence[Scale]) -> list[str]:
-        return [self._names(np.array([scale.coordinate])) for scale in scales]
+    def _group_terms(self, layout: Layout, blocks: Sequence[Any], scales: Sequence[Scale]) -> tuple[GroupTerm, ...]:
+        names = [self._names(np.array([scale.coordinate])) for scale in scales]
+        return layout.terms(blocks, list(map(self._prior, scales)), names)
 
     def _gaussian_with(self, noise: Scale | None, scales: Sequence[Scale]) -> Hierarchy:
         rows, groups = self.rows, [scale for scale in scales if scale is not noise]
@@ -104,13 +113,13 @@ class _Reader:
         design, offset, blocks = layout.split(data.matrix, data.offset)
         if len(blocks) == 1 and (np.diff(blocks[0].indptr) > 1).any() and blocks[0].shape[1] <= 1000:
             design, offset, blocks = layout.rotated(design, offset, dense(blocks[0]))
-        terms = layout.terms(blocks, self._labels(groups))
-        target = GaussianModel(-offset, design, layout.priors, terms, noise.prior if noise else None, 0.0)
+        target = GaussianModel(-offset, design, layout.priors, self._group_terms(layout, blocks, groups), None, 0.0)
+        target = with_noise(target, self._log_prior(noise)) if noise else target
         return self._hierarchy(target, layout, [noise, *groups] if noise else groups)
 
     def gaussian(self) -> Hierarchy:
         """Any one scale, or the known one, may be that of the observations. The one with most rows is tried first."""
-        scales, normal, failures = self._normal_scales(np.flatnonzero(self.is_scale)), self.rows.kind == Kind.SQUARE, []
+        scales, normal, failures = self._normal_scales(), self.rows.kind == Kind.SQUARE, []
         for noise in sorted(
             [None, *scales], key=lambda one: -np.sum(normal & (self.rows.scale == (one.coordinate if one else -1)))
         ):
@@ -122,7 +131,7 @@ class _Reader:
 
     def grouped(self, observed: Mask) -> Hierarchy:
         """Counts with one group term."""
-        data, scales = self.rows[observed], self._normal_scales(np.flatnonzero(self.is_scale))
+        data, scales = self.rows[observed], self._normal_scales()
         if len(scales) > 1:
             raise NoExactRouteError(
                 f"a model of counts may have one unknown scale, not {len(scales)} ({self._names(self.is_scale)})"
@@ -132,11 +141,12 @@ class _Reader:
         whole = (counts % 1 == 0) & (counts >= 0) & (True if trials is None else (trials % 1 == 0) & (counts <= trials))
         if not (fits := whole & (data.kind == data.kind[0])).all():
             raise self.blame.refusal(
-                int(data.atom[fits.argmin()]), "is not the likelihood of whole counts of one family"
+                int(data.atom[fits.argmin()]),
+                "is neither a normal term nor the likelihood of whole counts of one family",
             )
         layout = Layout(self.rows[~observed], data.matrix, ~self.is_scale, scales)
         design, offset, blocks = layout.split(data.matrix, data.offset + (np.log(data.weight) if trials is None else 0))
-        (term,) = layout.terms(blocks, self._labels(scales))
+        (term,) = self._group_terms(layout, blocks, scales)
         if trials is not None:
             # Both links are symmetric, so a row may count its failures instead.
             signs = np.where(term.values < 0, -1.0, 1.0)
@@ -160,19 +170,22 @@ class _Reader:
             raise NoExactRouteError(
                 f"a negative binomial may have one unknown shape and no other scale ({self._names(self.is_scale)})"
             )
-        if (odd := (terms.weights % 1 != 0) | (terms.weights < 0) | (terms.weights > 1e6)).any():
+        if (odd := (terms.weights % 1 != 0) | (terms.weights < 0) | (terms.weights.cumsum() > 1e7)).any():
             raise self.blame.refusal(int(terms.others[odd.argmax()]), "is a weighted likelihood")
         if not (usable := np.isin(self.rows.kind, _PRIOR_KINDS)).all():
-            raise self.blame.refusal(int(self.rows.atom[usable.argmin()]), "is a second likelihood")
+            raise self.blame.refusal(
+                int(self.rows.atom[usable.argmin()]),
+                "is neither a negative binomial nor a normal, Laplace or Student-t prior",
+            )
         rows = Line.of(np.repeat(terms.others, terms.weights.astype(np.intp)))
         means, counts = terms.atoms.operand(rows), terms.atoms.operand(rows, 2).offset
         if self.is_scale[(matrix := terms.affine(means)).indices].any():
             raise NoExactRouteError(f"the mean of the counts depends on their shape {self._names(self.is_scale)}")
-        scale = self._scale(int(self.shape_coordinates[0]), float(powers[0]), float(shapes.offset[0]), 0)
+        scale = Scale(int(self.shape_coordinates[0]), float(powers[0]), float(shapes.offset[0]))
         layout = Layout(self.rows, matrix, ~self.is_scale, [])
         design, offset, _ = layout.split(matrix, means.offset)
         return self._hierarchy(
-            NegativeBinomialModel(counts, design, offset, layout.priors, scale.prior), layout, [scale]
+            NegativeBinomialModel(counts, design, offset, layout.priors, self._prior(scale)), layout, [scale]
         )
 
 
@@ -183,7 +196,7 @@ def has_scales(terms: Terms) -> bool:
 
 
 def hierarchy(terms: Terms, caps: Floats) -> Hierarchy:
-    """The target, up to a constant factor. `caps` holds the upper end of each coordinate, or infinity."""
+    """The target, up to a constant factor. `caps` has a row for each coordinate, with its ends."""
     reader = _Reader(terms, caps)
     if len(terms.others):
         return reader.negative_binomial()

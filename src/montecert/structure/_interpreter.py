@@ -2,37 +2,38 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from operator import methodcaller
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import log_ndtr, ndtr
 from scipy import special
 
 from montecert.densities import ELEMENTWISE, Graph, Step, Value, bind, fold, inside, negative_binomial, trace
+from montecert.errors import NoExactRouteError
 from montecert.structure._algebra import Rule, cases
-from montecert.structure._atoms import Line
+from montecert.structure._line import Line
 from montecert.structure._logic import Logic, negation
 
 # The most terms that one step may make.
-_MOST_TERMS = 30_000_000
+_MOST_TERMS = 20_000_000
 # For each step that only moves entries, its operands that are moved. The others are indices.
 _MOVES = {
     **dict.fromkeys(("broadcast_in_dim", "concatenate", "pad", "reshape", "rev", "slice", "split"), slice(None)),
     **dict.fromkeys(("squeeze", "stack", "tile", "transpose", "unstack"), slice(None)),
     **{"gather": slice(1), "dynamic_slice": slice(1), "dynamic_update_slice": slice(2), "scatter": slice(0, 3, 2)},
 }
-# For other linear steps, the operands in which they are linear.
-_LINEAR = {"cumsum": [0], "reduce_window_sum": [0], "triangular_solve": [1], "scatter-add": [0, 2]}
+# For other linear steps, the operand in which they are linear.
+_LINEAR = {"cumsum": 0, "reduce_window_sum": 0, "triangular_solve": 1}
 # XLA would take a hundredth of a second to compile each of these.
 _IN_NUMPY: dict[str, Callable[..., Any]] = {
     "lgamma": lambda array, **_: special.gammaln(array),
     "transpose": lambda array, permutation, **_: array.transpose(permutation),
     "slice": lambda array, start_indices, limit_indices, strides, **_: array[
-        tuple(map(slice, start_indices, limit_indices, strides or [1] * array.ndim))
+        tuple(map(slice, start_indices, limit_indices, strides or [1] * array.ndim, strict=True))
     ],
     "reduce_sum": lambda array, axes, **_: array.sum(axes),
     "reduce_and": lambda array, axes, **_: np.bitwise_and.reduce(array, axes),
@@ -61,7 +62,7 @@ def _is_call_of(step: Step, function: Callable[..., Any]) -> bool:
 
 
 class Interpreter(Logic):
-    """Reads graphs. A step that it does not know gives opaque atoms, so reading never fails."""
+    """Reads graphs. A step that it does not know gives an opaque atom, so only sheer size stops it."""
 
     def read(self, graph: Graph, *inputs: Any) -> list[Line]:
         """The outputs, for inputs that are symbolic or plain arrays."""
@@ -75,10 +76,17 @@ class Interpreter(Logic):
             self.step, results = step, None
             if not step.loop and all(isinstance(value.dtype, np.dtype) for value in (*step.inputs, *step.outputs)):
                 arguments = list(map(look_up, step.inputs))
-                symbolic = any(isinstance(one, Line) for one in arguments)
-                results = self._apply(step, arguments) if symbolic else _evaluate(step, arguments)
+                if not any(math.prod(value.shape) for value in step.outputs):
+                    results = [np.zeros(value.shape, value.dtype) for value in step.outputs]
+                elif any(isinstance(one, Line) for one in arguments):
+                    # A coefficient that underflowed would drop its term, however fast that grows.
+                    with suppress(FloatingPointError), np.errstate(under="raise"):
+                        results = self._apply(step, arguments)
+                else:
+                    with np.errstate(under="ignore"):
+                        results = _evaluate(step, arguments)
             for at, value in enumerate(step.outputs):
-                result = results[at] if results else self.opaque(math.prod(value.shape))
+                result = results[at] if results else self.opaque(math.prod(value.shape), map(known.get, step.reads))
                 if isinstance(result, Line):
                     result = result.moved(methodcaller("reshape", value.shape))
                     result = result.offset.astype(value.dtype) if result.fixed.all() and results else result
@@ -93,14 +101,22 @@ class Interpreter(Logic):
             return self._call(step, arguments)
         if name in ELEMENTWISE:
             return self._entrywise(step, self._rule(step, arguments), arguments)
-        if name in _MOVES:
+        # A scatter may carry a function to apply.
+        if name in _MOVES and parameters.get("update_jaxpr") is None:
             return self._move(step, arguments)
-        if name in ("reduce_sum", "reduce_and", "reduce_or"):
+        if name in ("reduce_sum", "reduce_and", "reduce_or", "reduce_max"):
             axes, size = parameters["axes"], math.prod(step.outputs[0].shape)
             rows = arguments[0].moved(lambda part: np.moveaxis(part, axes, range(-len(axes), 0)).reshape(size, -1))
+            if name == "reduce_max":
+                # A symmetric law that is folded at 0 takes the larger of two equal numbers.
+                return [rows[:, 0]] if (rows.equals(rows[:, :1]) & self.real(rows)).all() else None
             if name == "reduce_or":
                 return [negation(self.every(negation(rows)))]
             return [self.sums(rows) if name == "reduce_sum" else self.every(rows)]
+        if step.outputs[0].dtype == bool:
+            return None
+        if name == "scatter-add":
+            return self._scatter(step, *arguments)
         if name == "dot_general":
             return self._dot(step, *map(_line, arguments))
         return self._linear(step, arguments) if name in _LINEAR else None
@@ -131,9 +147,11 @@ class Interpreter(Logic):
             return partial(self.power, exponent=step.equation.params["y"])
         if name == "pow" and not isinstance(arguments[1], Line) and len(powers := np.unique(arguments[1])) == 1:
             return lambda line, _: self.power(line, float(powers[0]))
+        if name == "pow" and not isinstance(arguments[0], Line) and (arguments[0] > 0).all():
+            return lambda base, line: self.exp(line.times(np.log(base.offset)))
         rules: dict[str, Rule] = {
             **dict.fromkeys(("convert_element_type", "copy", "stop_gradient"), lambda line: line),
-            **{"add": self.add, "add_any": self.add, "mul": self.multiply, "div": self.divide, "max": self.maximum},
+            **{"add": self.add, "add_any": self.add, "mul": self.product, "div": self.divide, "max": self.maximum},
             **{"exp": self.exp, "log": self.log, "logistic": self.logistic, "erfc": self.erfc, "sign": self.sign},
             **{"square": self.square, "abs": self.absolute, "eq": self.equal, "is_finite": self.finite},
             **{"and": self.both, "or": self.either, "not": negation, "neg": Line.__neg__},
@@ -180,12 +198,11 @@ class Interpreter(Logic):
         summed, batched = step.equation.params["dimension_numbers"]
         depth = math.prod(left.atom.shape[axis] for axis in summed[0])
         batch, size = math.prod(left.atom.shape[axis] for axis in batched[0]), math.prod(step.outputs[0].shape)
-        if not 0 < size * depth <= _MOST_TERMS:
-            return None
+        _check_size(step, size * depth)
         sides = []
         for line, last, first in zip((left, right), summed, batched, strict=True):
             order = [*first, *(axis for axis in range(line.atom.ndim) if axis not in (*first, *last)), *last]
-            sides.append(line.moved(lambda part, order=order: part.transpose(order).reshape(batch, -1, depth)))
+            sides.append(line.moved(methodcaller("transpose", order)).moved(methodcaller("reshape", batch, -1, depth)))
         shape = batch, sides[0].atom.shape[1], sides[1].atom.shape[1], depth
         pair = (
             one.moved(lambda part: np.broadcast_to(part, shape).ravel())
@@ -193,24 +210,37 @@ class Interpreter(Logic):
         )
         return [self.sums(self.multiply(*pair).moved(lambda part: part.reshape(size, depth)))]
 
+    def _scatter(self, step: Step, start: Any, indices: Any, updates: Any) -> list[Line] | None:
+        """Its transpose, run on the places' numbers, says where each entry is added. One that is dropped gets 0."""
+        if isinstance(indices, Line):
+            return None
+        zeros, size = [np.zeros(value.shape) for value in step.inputs], math.prod(shape := step.outputs[0].shape)
+        back = jax.linear_transpose(lambda added: bind(step, [zeros[0], indices, added])[0], zeros[2])
+        (numbers,) = jax.jit(back)(np.arange(1.0, size + 1).reshape(shape))
+        places = np.r_[np.arange(size), np.asarray(numbers, np.intp).ravel() - 1]
+        order = np.argsort(places, kind="stable")[np.sum(places < 0) :]
+        entries = Line.joined(_line(one).moved(np.ravel) for one in (start, updates))
+        return [self.totals(entries[order], places[order], size)]
+
     def _linear(self, step: Step, arguments: list[Any]) -> list[Line] | None:
         """A step that is known to be linear is given by its Jacobian."""
-        linear, size = _LINEAR[step.name], math.prod(step.outputs[0].shape)
-        entries = Line.joined(_line(arguments[at]).moved(np.ravel) for at in linear)
-        if any(isinstance(one, Line) and at not in linear for at, one in enumerate(arguments)):
+        at, size = _LINEAR[step.name], math.prod(step.outputs[0].shape)
+        before, entries, after = arguments[:at], _line(arguments[at]).moved(np.ravel), arguments[at + 1 :]
+        if any(isinstance(one, Line) for one in (*before, *after)):
             return None
-        if not 0 < len(entries) * max(size, len(entries)) <= _MOST_TERMS:
-            return None
+        _check_size(step, len(entries) * max(size, len(entries)))
 
         def applied(flat: Any) -> Any:
-            arrays = list(arguments)
-            for at in linear:
-                part, flat = jnp.split(flat, [math.prod(step.inputs[at].shape)])
-                arrays[at] = part.reshape(step.inputs[at].shape)
-            return bind(step, arrays)[0].ravel()
+            return bind(step, [*before, flat.reshape(step.inputs[at].shape), *after])[0].ravel()
 
         matrix = np.asarray(jax.jit(jax.vmap(applied, out_axes=1))(np.eye(len(entries))))
-        return [self.sums(entries.moved(lambda part: np.broadcast_to(part, matrix.shape)).times(matrix))]
+        rows, columns = np.nonzero(matrix if self.real(entries).all() else np.ones_like(matrix))
+        return [self.totals(entries[columns].times(matrix[rows, columns]), rows, size)]
+
+
+def _check_size(step: Step, terms: int) -> None:
+    if terms > _MOST_TERMS:
+        raise NoExactRouteError(f"the model is too large to read, with {terms:,} terms in one {step.name!r}")
 
 
 def _line(array: Any) -> Line:

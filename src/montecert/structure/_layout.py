@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from montecert.errors import NoExactRouteError
-from montecert.models import CoefficientPrior, GroupTerm
+from montecert.models import CoefficientPrior, GroupTerm, ScalePrior
 from montecert.rounding import Floats, Mask
 from montecert.structure._atoms import Kind
 from montecert.structure._pivots import pivoted
@@ -31,7 +31,10 @@ class Layout:
         reads = np.bincount(data.indices, minlength=len(linear))
         change = None if unusable.any() else pivoted(priors.matrix, priors.offset, np.where(reads, 1 / (reads + 1), 0))
         if change is None:
-            raise NoExactRouteError("the priors do not give each coefficient and effect one law of its own")
+            raise NoExactRouteError(
+                "the other terms do not give each coefficient and effect one law of its own, as when it has two "
+                "priors, or the observations have several unknown scales"
+            )
         groups = [change.pivots[priors.scale == scale.coordinate] for scale in scales]
         fixed = np.setdiff1d(np.flatnonzero(linear), change.pivots[priors.scale >= 0])
         laws = dict(
@@ -41,7 +44,7 @@ class Layout:
             _coefficient_prior(*laws[at]) if at in laws else CoefficientPrior("flat", ()) for at in fixed.tolist()
         )
         self.matrix = sparse.csr_array(change.matrix[:, np.concatenate([fixed, *groups])])
-        self.offset, self.log_determinant, self._scales = change.offset, change.log_determinant, scales
+        self.offset, self.log_determinant = change.offset, change.log_determinant
         self._ends = np.cumsum([len(fixed), *map(len, groups)])
 
     def split(self, data: Any, offset: Floats) -> tuple[Floats, Floats, list[Any]]:
@@ -51,15 +54,15 @@ class Layout:
         blocks = [whole[:, start:stop] for start, stop in zip(self._ends, self._ends[1:], strict=False)]
         return dense(whole[:, : self._ends[0]]), offset + data @ self.offset, blocks
 
-    def terms(self, blocks: Sequence[Any], names: Sequence[str]) -> tuple[GroupTerm, ...]:
+    def terms(self, blocks: Sequence[Any], priors: Sequence[ScalePrior], names: Sequence[str]) -> tuple[GroupTerm, ...]:
         """The group terms, if each row has at most one effect of each scale."""
         terms = []
-        for block, scale, name in zip(blocks, self._scales, names, strict=True):
+        for block, prior, name in zip(blocks, priors, names, strict=True):
             if ((sizes := np.diff(block.indptr)) > 1).any():
                 raise NoExactRouteError(f"one observation depends on several effects whose scale is {name}")
             index, values = np.zeros(len(sizes), np.intp), np.zeros(len(sizes))
             index[sizes == 1], values[sizes == 1] = block.indices, block.data
-            terms.append(GroupTerm(index, block.shape[1], values, scale.prior))
+            terms.append(GroupTerm(index, block.shape[1], values, prior))
         return tuple(terms)
 
     def rotated(self, design: Floats, offset: Floats, effects: Floats) -> tuple[Floats, Floats, list[Any]]:

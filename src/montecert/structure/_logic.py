@@ -4,7 +4,8 @@ import numpy as np
 
 from montecert.rounding import Mask
 from montecert.structure._algebra import Algebra, Rule, cases, numeric
-from montecert.structure._atoms import Kind, Line
+from montecert.structure._atoms import Kind
+from montecert.structure._line import Line
 
 _TRUE, _FALSE = numeric(lambda *some: np.ones_like(some[0])), numeric(lambda *some: np.zeros_like(some[0]))
 
@@ -113,6 +114,21 @@ class Logic(Algebra):
             (True, self._unknown),
         )
 
+    def product(self, left: Line, right: Line) -> Line:
+        """The product, which is a choice where one factor is a truth value, as in the quantile loss t (q - [t < 0])."""
+
+        def chosen(test: Line, other: Line) -> Line:
+            ends = (self.tidy(other.times(test.offset + step)) for step in (0.0, test.slope))
+            return self.select(Line.of(test.atom), *ends)
+
+        usable = ~left.fixed & ~right.fixed & self.real(left) & self.real(right)
+        return cases(
+            [left, right],
+            (usable & self.has(left, Kind.POSITIVE), chosen),
+            (usable & self.has(right, Kind.POSITIVE), lambda one, other: chosen(other, one)),
+            (True, self.multiply),
+        )
+
     def _walled(self, kept: Line, truth: Line, sign: float) -> Line:
         return self.add(kept, self.make(Kind.BARRIER, truth).times(sign))
 
@@ -140,6 +156,6 @@ class Logic(Algebra):
         return cases(
             [truth, otherwise, then, gap, jump],
             (then.equals(otherwise), lambda *lines: lines[1]),
-            (gap.times(jump.slope / gap.slope).equals(jump), kinked),
+            (self.real(gap) & gap.times(jump.slope / gap.slope).equals(jump), kinked),
             (True, lambda *lines: self._unknown(*lines[:3])),
         )

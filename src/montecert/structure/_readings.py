@@ -11,10 +11,11 @@ from montecert.errors import NoExactRouteError
 from montecert.models import Target
 from montecert.models._bounded import MOST_BOUNDED_DIMENSIONS, BoundedDensity
 from montecert.rounding import Floats, Integers
-from montecert.structure._atoms import Kind, Line
+from montecert.structure._atoms import Kind
 from montecert.structure._blame import Blame
 from montecert.structure._hierarchy import Hierarchy, has_scales, hierarchy
 from montecert.structure._interpreter import Interpreter
+from montecert.structure._line import Line
 from montecert.structure._ridge_sum import ridge_sum
 from montecert.structure._support import Support, bounds
 from montecert.structure._terms import Terms
@@ -47,10 +48,23 @@ class Reading:
         positions, further = self.support.positions(free)
         return positions, log_jacobian + exponents.sum(axis=0) + further
 
-    def linear_values(self, values: Graph) -> tuple[Integers, Any, Floats]:
-        """Which of the graph's values are known to be affine in the target's point, with their matrix and offsets."""
-        with np.errstate(all="ignore"):
-            reader, line = self._reader, self._reader.read(values, self._position)[0]
+    def reported(self, values: Graph) -> Line:
+        """The graph's values as symbols. None is known if they are too many to read."""
+        try:
+            return self._reader.read(values, self._position)[0]
+        except NoExactRouteError:
+            return Line.constant(np.zeros(0))
+
+    def bounded_values(self, line: Line) -> tuple[Integers, Floats, Floats]:
+        """Which values are known to lie in a finite interval, with its ends."""
+        table = self._reader.table
+        ends = np.sort([line.slope * table[end][line.atom] + line.offset for end in ("low", "high")], axis=0)
+        rows = np.flatnonzero(self._reader.real(line) & np.isfinite(ends).all(axis=0))
+        return rows, ends[0, rows], ends[1, rows]
+
+    def linear_values(self, line: Line) -> tuple[Integers, Any, Floats]:
+        """Which values are known to be affine in the target's point, with their matrix and offsets."""
+        reader = self._reader
         if not self.hierarchy:
             rows = np.flatnonzero(reader.table["linear"][line.atom] & reader.real(line))
             matrix = reader.expanded(line[rows])
@@ -75,10 +89,16 @@ def _read(graph: Graph, support: Support) -> tuple[Interpreter, Line, Line]:
 
 
 def _structured(density: Density, support: Support, reader: Interpreter, position: Line, total: Line) -> Reading:
-    terms = Terms(reader, total, Blame(reader, density.coordinates))
+    try:
+        with np.errstate(under="raise"):
+            terms = Terms(reader, total, Blame(reader, density.coordinates))
+    except FloatingPointError:
+        raise NoExactRouteError("some of the model's constants are too small for float64") from None
     if not (has_scales(terms) or support.capped.any()):
         return Reading(ridge_sum(terms), support, reader, position)
-    found = hierarchy(terms, np.where(support.capped, np.log(support.upper), np.inf))
+    found = hierarchy(
+        terms, np.where(support.capped[:, None], np.log(np.c_[support.lower, support.upper]), [-np.inf, np.inf])
+    )
     return Reading(found.target, support, reader, position, terms, found)
 
 
@@ -86,24 +106,31 @@ def readings(density: Density, graph: Graph) -> Iterator[Reading | NoExactRouteE
     """Each way to read the density, whose trace is `graph`, or the reason why that way fails. The best come first."""
     endless, uncapped = np.full(len(density.start), np.inf), np.zeros(len(density.start), bool)
     whole = Support(-endless, endless, uncapped)
-    first = _read(graph, whole)
+    try:
+        first = _read(graph, whole)
+    except NoExactRouteError as error:
+        yield error
+        return
     lower, upper = bounds(first[0], first[2])
     if not (lower < upper).all():
         yield NoExactRouteError("the density is zero almost everywhere")
         return
     closed, failures = np.isfinite(lower) & np.isfinite(upper), []
-    # An interval from 0 may be that of a chance, or of a scale with a uniform prior.
-    for capped in [uncapped, *([closed & (lower == 0)] if (closed & (lower == 0)).any() else [])]:
-        support = Support(lower, upper, capped)
+    # An interval of positive numbers may be that of a chance, or of a scale with a uniform prior.
+    for capped in [uncapped, *([closed & (lower >= 0)] if (closed & (lower >= 0)).any() else [])]:
+        support, read = Support(lower, upper, capped), first
         try:
-            free = np.isinf(lower).all() and np.isinf(upper).all()
-            found = _structured(density, support, *(first if free else _read(graph, support)))
+            read = first if np.isinf(lower).all() and np.isinf(upper).all() else _read(graph, support)
+            found = _structured(density, support, *read)
         except NoExactRouteError as error:
             failures.append(error)
         else:
             yield found
             break
     else:
-        yield failures[0]
+        # The way that suits the model names the true obstacle.
+        reader = read[0]
+        exponents = reader.table["atom"][: reader.count, 1][reader.table["kind"][: reader.count] == Kind.SCALED]
+        yield failures[-1 if np.isin(exponents - 1, np.flatnonzero(capped)).any() else 0]
     if closed.all() and len(closed) <= MOST_BOUNDED_DIMENSIONS:
         yield Reading(BoundedDensity(density.log_density, lower, upper), whole, *first[:2])

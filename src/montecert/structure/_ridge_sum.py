@@ -19,7 +19,8 @@ from montecert.models._shapes import (
     StudentLog,
 )
 from montecert.rounding import Floats
-from montecert.structure._atoms import Kind, Line
+from montecert.structure._atoms import Kind
+from montecert.structure._line import Line
 from montecert.structure._terms import Rows, Terms
 from montecert.structure._unknown import unknown_ridges
 

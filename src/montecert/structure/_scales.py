@@ -1,7 +1,7 @@
 """The priors of unknown scales, read from the terms that hold nothing else."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import betaln
@@ -9,32 +9,39 @@ from scipy.special import betaln
 from montecert.errors import NoExactRouteError
 from montecert.models import ScaleLaw, ScalePrior
 from montecert.models._scale_laws import HalfStudent, LogNormal, PowerGamma
-from montecert.rounding import Floats
+from montecert.rounding import Floats, Integers, Mask
 from montecert.structure._atoms import Kind
 from montecert.structure._terms import Rows
+
+# A shape near 0 may be what rounding has left of an improper law.
+_LEAST_SHAPE = 5e-5
+_ENDLESS = -math.inf, math.inf
 
 
 @dataclass(frozen=True)
 class PowerUniform:
-    """The law of X where (X / top)^power is uniform on (0, 1)."""
+    """The law of X where (X / top)^power is uniform on (floor, 1)."""
 
     power: float
     top: float
+    floor: float
 
     def chance(self, scales: Floats, *, above: bool) -> Floats:
         with np.errstate(divide="ignore"):
             logs = self.power * np.log(np.minimum(scales / self.top, 1.0))
-        return np.asarray(-np.expm1(logs) if above else np.exp(logs))
+        return np.clip((-np.expm1(logs) if above else np.exp(logs) - self.floor) / (1 - self.floor), 0.0, 1.0)
 
     def inverse(self, chances: Floats, *, above: bool) -> Floats:
-        return np.asarray(self.top * (1 - chances if above else chances) ** (1 / self.power))
+        levels = 1 - (1 - self.floor) * chances if above else self.floor + (1 - self.floor) * chances
+        return np.asarray(self.top * levels ** (1 / self.power))
 
     def mean_excess(self, scale: float) -> float:
         return max(self.top - scale, 0.0)
 
     def log_density(self, logs: Floats) -> Floats:
-        gaps = logs - math.log(self.top)
-        return np.where(gaps <= 0, self.power * gaps + math.log(self.power), -np.inf)
+        levels = self.power * (logs - math.log(self.top))
+        inside = (levels <= 0) & (np.exp(levels) >= self.floor)
+        return np.where(inside, levels + math.log(self.power / (1 - self.floor)), -np.inf)
 
 
 @dataclass(frozen=True)
@@ -55,40 +62,75 @@ class Scale:
 
     coordinate: int
     power: float
-    shift: float
-    prior: ScalePrior
+    shift: float = 0.0
 
 
-def _law(rows: Rows, slopes: Floats, offsets: Floats, lean: float, cap: float) -> ScaleLaw | None:
-    """The law of exp(l), if its log density is lean l, less energies whose arguments are slopes l + offsets."""
-    if math.isfinite(cap):
-        return PowerUniform(lean, math.exp(cap)) if lean > 0 and not len(rows) else None
-    if not len(rows) or len(set(rows.kind)) > 1:
+@dataclass(frozen=True)
+class LogPrior:
+    """The log density of the log l of a scale, between `ends`: lean l, less energies weight F(slope l + offset)."""
+
+    kinds: Integers
+    weights: Floats
+    slopes: Floats
+    offsets: Floats
+    lean: float
+    ends: tuple[float, float]
+    name: str
+
+    def only(self, rows: Mask) -> LogPrior:
+        """With only these energies."""
+        return replace(self, **{name: getattr(self, name)[rows] for name in ("kinds", "weights", "slopes", "offsets")})
+
+    @property
+    def is_power(self) -> bool:
+        """Whether it is a power of the scale, from 0 to infinity."""
+        return not len(self.weights) and self.ends == _ENDLESS
+
+    def _law(self) -> ScaleLaw | None:
+        lean, weights, slopes, offsets = self.lean, self.weights, self.slopes, self.offsets
+        if self.ends != _ENDLESS:
+            low, high = self.ends
+            usable = lean > _LEAST_SHAPE and lean * (high - low) > 1e-6 and not len(weights)
+            return PowerUniform(lean, float(np.exp(high)), math.exp(lean * (low - high))) if usable else None
+        if len(set(self.kinds)) != 1:
+            return None
+        kind, slope, offset = self.kinds[0], slopes[0], offsets[0]
+        if kind == Kind.SQUARE:
+            precision = 2 * weights @ slopes**2
+            return LogNormal(float((lean - 2 * weights @ (slopes * offsets)) / precision), float(precision**-0.5))
+        if kind == Kind.EXP and (slopes == slope).all() and _LEAST_SHAPE < lean / slope <= 1e6:
+            return PowerGamma(float(lean / slope), float(slope), float((weights @ np.exp(offsets)) ** (-1 / slope)))
+        if kind == Kind.SOFTPLUS and len(weights) == 1:
+            lean, offset = (lean - weights[0] * slope, -offset) if slope < 0 else (lean, offset)
+            if abs(slope) == 2 and lean == 1 and 0.1 <= (freedom := float(2 * weights[0] - 1)) <= 1e6:
+                return HalfStudent(freedom, float(np.exp(-offset / 2)) / math.sqrt(freedom))
         return None
-    kind, slope, offset, weight = rows.kind[0], float(slopes[0]), float(offsets[0]), float(rows.weight[0])
-    if kind == Kind.SQUARE:
-        precision = 2 * float(rows.weight @ slopes**2)
-        return LogNormal((lean - 2 * float(rows.weight @ (slopes * offsets))) / precision, precision**-0.5)
-    if kind == Kind.EXP and (slopes == slope).all() and lean / slope > 0:
-        return PowerGamma(lean / slope, slope, float(rows.weight @ np.exp(offsets)) ** (-1 / slope))
-    if kind == Kind.SOFTPLUS and len(rows) == 1:
-        lean, offset = (lean - weight * slope, -offset) if slope < 0 else (lean, offset)
-        if abs(slope) == 2 and lean == 1 and (freedom := 2 * weight - 1) > 0:
-            return HalfStudent(freedom, math.exp(-offset / 2) / math.sqrt(freedom))
-    return None
 
+    def prior(self) -> ScalePrior | None:
+        """The proper law that this is, if it is a known one whose numbers the distribution functions can take."""
+        if (law := self._law()) is None:
+            return None
+        numbers = {name: abs(number) for name, number in vars(law).items()}
+        sizes = [number for name, number in numbers.items() if name not in ("floor", "log_median")]
+        usable = all(1e-100 < size < 1e100 for size in sizes) and numbers.get("log_median", 0) < 230
+        return ReadPrior("read", (), law) if usable else None
 
-def read_scale(coordinate: int, power: float, shift: float, rows: Rows, lean: float, cap: float, name: str) -> Scale:
-    """`rows` read this coordinate alone, and `cap` is its top. `lean` is its linear term, less normal laws' share."""
-    slopes = rows.matrix.data / power
-    lean = (lean + float(rows.tilt @ rows.matrix.data)) / power
-    law = _law(rows, slopes, rows.offset - slopes * shift, lean, cap * power + shift if cap < math.inf else cap)
-    if law is None or (cap < math.inf and power < 0) or not all(map(math.isfinite, vars(law).values())):
-        raise NoExactRouteError(
-            f"the prior of the scale {name} is not a proper half-normal, half-Student-t, exponential, gamma, "
-            "inverse gamma, log-normal or uniform law"
+    def refusal(self) -> NoExactRouteError:
+        """The error for when it is no such law."""
+        if self.is_power:
+            return NoExactRouteError(f"the prior of the scale {self.name} is improper")
+        return NoExactRouteError(
+            f"the prior of the scale {self.name}, with any power of it that weights or extra terms leave over, is not "
+            "a proper half-normal, half-Student-t, exponential, gamma, inverse gamma, log-normal or uniform law"
         )
-    return Scale(coordinate, power, shift, ReadPrior("read", (), law))
+
+
+def log_prior(scale: Scale, rows: Rows, lean: float, ends: Floats, name: str) -> LogPrior:
+    """`rows` read the scale's coordinate alone, which lies between `ends`. `lean` is its linear term."""
+    slopes = rows.matrix.data / scale.power
+    lean = (lean + float(rows.tilt @ rows.matrix.data)) / scale.power
+    low, high = sorted((ends * scale.power + scale.shift).tolist())
+    return LogPrior(rows.kind, rows.weight, slopes, rows.offset - slopes * scale.shift, lean, (low, high), name)
 
 
 def log_normaliser(law: ScaleLaw) -> float:

@@ -7,16 +7,19 @@ from scipy.special import expit, log_expit
 
 from montecert.rounding import Floats, Mask
 from montecert.structure._algebra import cases
-from montecert.structure._atoms import Atoms, Kind, Line
+from montecert.structure._atoms import Atoms, Kind
 from montecert.structure._interpreter import Interpreter
+from montecert.structure._line import Line
 from montecert.structure._logic import negation
 from montecert.structure._terms import weights_of
 
 
 def bounds(atoms: Atoms, total: Line) -> tuple[Floats, Floats]:
     """The ends that the density's conditions put on single coordinates."""
-    weights = weights_of(atoms, total)[0]
-    barriers = Line.of(np.flatnonzero((atoms.table["kind"][: atoms.count] == Kind.BARRIER) & (weights > 0)))
+    weights, named, _ = weights_of(atoms, total)
+    walls = named & (atoms.table["kind"][: atoms.count] == Kind.BARRIER)
+    # Behind a wall of the other sign the density would be infinite, not zero.
+    barriers = Line.of(np.flatnonzero(walls & (weights[walls] > 0).all()))
     truths, gaps = atoms.operand(barriers), [Line.constant(np.zeros(0))]
     while len(truths):
         tests = truths[atoms.has(truths, Kind.POSITIVE)]
@@ -40,7 +43,7 @@ def bounds(atoms: Atoms, total: Line) -> tuple[Floats, Floats]:
 class Support:
     """Free coordinates for a box: an exponential for a half-line, and a logistic function for an interval.
 
-    A `capped` coordinate, whose lower end is 0, takes an exponential that may not pass the upper end.
+    A `capped` coordinate, which is never negative, takes a plain exponential that may not pass its ends.
     """
 
     lower: Floats
@@ -51,7 +54,7 @@ class Support:
     def _forms(self) -> tuple[Mask, Mask, Floats, Floats]:
         """Which coordinates are logistic and which exponential, and the start and factor of those functions."""
         below, above = np.isfinite(self.lower), np.isfinite(self.upper) & ~self.capped
-        starts = np.where(below, self.lower, np.where(above, self.upper, 0.0))
+        starts = np.where(below & ~self.capped, self.lower, np.where(above, self.upper, 0.0))
         return below & above, below ^ above, starts, np.where(below & above, self.upper - self.lower, 1 - 2.0 * above)
 
     def symbolic(self, reader: Interpreter) -> tuple[Line, Line]:
@@ -59,7 +62,8 @@ class Support:
         logistic, exponential, starts, factors = self._forms
         free = Line.of(np.arange(reader.dimension) + 1)
         position = cases([free], (logistic, reader.logistic), (exponential, reader.exp), (True, lambda one: one))
-        reader.table["high"][position.atom[self.capped]] = self.upper[self.capped]
+        for name, ends in (("low", self.lower), ("high", self.upper)):
+            reader.table[name][position.atom[self.capped]] = ends[self.capped]
         shares = position[logistic]
         parts = Line.joined([free[exponential], reader.log(shares), reader.log(negation(shares))])
         return position.times(factors).plus(starts), reader.sums(parts[None])

@@ -8,12 +8,15 @@ from scipy import sparse
 
 from montecert.errors import NoExactRouteError
 from montecert.rounding import Floats, Integers, Mask
-from montecert.structure._atoms import Atoms, Kind, Line, distinct
+from montecert.structure._atoms import Atoms, Kind
 from montecert.structure._blame import Blame
+from montecert.structure._line import Line, distinct
 
 # A linear term in the very argument of one of these stays with it, as a count does with its row.
 TILTED = (Kind.SOFTPLUS, Kind.EXP, Kind.ABSOLUTE)
 _RIDGES = (*TILTED, Kind.SQUARE, Kind.STUDENT, Kind.PROBIT)
+_SLOW = (Kind.SOFTPLUS, Kind.ABSOLUTE, Kind.STUDENT)
+_PRODUCT = "is a product of parameters, other than a scale times standard scores of its own"
 
 
 @dataclass(frozen=True)
@@ -50,10 +53,10 @@ class Rows:
         return np.where(single, np.r_[self.matrix.indices, 0][self.matrix.indptr[:-1]], -1)
 
 
-def weights_of(atoms: Atoms, total: Line) -> tuple[Floats, Mask]:
-    """The multiple of each atom in a scalar, and which atoms it names at all.
+def weights_of(atoms: Atoms, total: Line) -> tuple[Floats, Mask, Mask]:
+    """The multiple of each atom in a scalar, which atoms it names at all, and which are arguments of tilted terms.
 
-    Sums are spread over their members, except those that are the argument of a tilted term.
+    Sums are spread over their members, except for those arguments.
     """
     weights, named, kept = np.zeros(atoms.count), np.zeros(atoms.count, bool), np.zeros(atoms.count, bool)
     weights[total.atom], named[total.atom] = total.slope, True
@@ -68,7 +71,7 @@ def weights_of(atoms: Atoms, total: Line) -> tuple[Floats, Mask]:
             named[members.indices] = True
             weights[span.start + rows], named[span.start + rows] = 0.0, False
     named[0] = False
-    return weights, named
+    return weights, named, kept
 
 
 class Terms:
@@ -81,19 +84,24 @@ class Terms:
     def __init__(self, atoms: Atoms, total: Line, blame: Blame) -> None:
         self.atoms, self.blame, self.dimension = atoms, blame, atoms.dimension
         self.stretcher, self.stretch = np.full(self.dimension, -1), np.zeros(self.dimension)
-        weights, named = weights_of(atoms, total)
+        weights, named, kept = weights_of(atoms, total)
         table = atoms.table[: atoms.count]
-        if (spoilt := named & (weights == 0) & ~table["real"]).any():
-            raise blame.refusal(int(spoilt.argmax()))
+        # Cancelling leaves a rounding error, which is harmless only in a term that grows no faster than a line.
+        slow = np.isin(table["kind"], _SLOW) & table["linear"][table["atom"][:, 0]]
+        tame = table["real"] & (slow | kept | (table["kind"] <= Kind.SUM))
+        if (spoilt := named & (weights == 0) & ~tame).any():
+            atom = int(spoilt.argmax())
+            alone = table["real"][atom] and table["kind"][atom] not in _SLOW
+            raise blame.refusal(atom, "gives a term that cancels, but whose rounding may be huge" if alone else "")
         if not (np.isfinite(weights).all() and np.isfinite(total.offset)):
             raise NoExactRouteError("some of the model's constants are not finite")
         live = np.flatnonzero(weights[1:]) + 1
         kinds, affine = table["kind"][live], table["linear"][table["atom"][live, 0]] & table["real"][live]
-        ridge, scaled = np.isin(kinds, _RIDGES) & affine, kinds == Kind.SCALED
-        self.others = live[~(ridge | scaled | (kinds <= Kind.SUM))]
+        ridge, scaled = np.isin(kinds, _RIDGES) & affine, (kinds == Kind.SCALED) & ~kept[live]
+        self.others = live[~(ridge | scaled | kept[live] | (kinds <= Kind.SUM))]
         self.weights = weights[self.others]
         plain, products = (Line.of(live[chosen]).times(-weights[live[chosen]]) for chosen in (ridge, scaled))
-        self._read_rows(plain, products, weights)
+        self._read_rows(plain, products, np.where(kept | (table["kind"] <= Kind.SUM), weights, 0.0))
 
     def _spread(self, products: Line) -> tuple[Line, Line, Line]:
         """Multiples of t exp(u) as multiples of squares, their exponents, and multiples of exp(u) alone."""
@@ -104,21 +112,22 @@ class Terms:
         fits = atoms.has(squares, Kind.SQUARE) & atoms.table["linear"][atoms.operand(squares).atom]
         if not (real := atoms.real(products)).all():
             raise self.blame.refusal(int(products.atom[real.argmin()]))
+        if not (affine := atoms.table["linear"][exponents.atom]).all():
+            raise self.blame.refusal(int(exponents.atom[affine.argmin()]))
         if not fits.all():
             at = int(fits.argmin())
-            if atoms.has(squares, Kind.SQUARE)[at] or not atoms.has(squares, Kind.COORDINATE, *_RIDGES)[at]:
+            product = int(products.atom[entries.row[at]])
+            if atoms.has(squares, Kind.COORDINATE)[at]:
+                raise self.blame.refusal(product, _PRODUCT)
+            if atoms.has(squares, Kind.SQUARE)[at] or not atoms.has(squares, *_RIDGES)[at]:
                 raise self.blame.refusal(int(squares.atom[at]))
-            raise self.blame.refusal(
-                int(products.atom[entries.row[at]]), "gives an unknown scale to a term that is not normal"
-            )
+            raise self.blame.refusal(product, "gives an unknown scale to a term that is not normal")
         bare = inner.offset != 0
         return squares, exponents[entries.row], atoms.make(Kind.EXP, exponents[bare]).times(inner.offset[bare])
 
     def _read_rows(self, plain: Line, products: Line, weights: Floats) -> None:
         atoms = self.atoms
         squares, exponents, bare = self._spread(products)
-        if not (affine := atoms.table["linear"][exponents.atom]).all():
-            raise self.blame.refusal(int(exponents.atom[affine.argmin()]))
         energies = Line.joined([squares, plain, bare])
         kind, arguments, weight = atoms.table["kind"][energies.atom], atoms.operand(energies), energies.slope.copy()
         scale, power, tilt = np.full(len(kind), -1), np.zeros(len(kind)), np.zeros(len(kind))
@@ -131,15 +140,14 @@ class Terms:
         weight, tilt = (np.bincount(numbers, part, len(first)).astype(float) for part in (weight, tilt))
         kind, arguments = kind[first], arguments[first]
 
-        takers = np.flatnonzero(np.isin(kind, TILTED) & atoms.has(arguments, Kind.SUM))
+        takers = np.flatnonzero(np.isin(kind, TILTED) & atoms.has(arguments, Kind.SUM, Kind.SCALED))
         roots, chosen = np.unique(arguments.atom[takers], return_index=True)
         tilt[takers[chosen]] += weights[roots] / arguments.slope[takers[chosen]]
         weights[roots] = 0.0
-        left = np.flatnonzero(weights[1:] * (atoms.table["kind"][1 : len(weights)] <= Kind.SUM)) + 1
-        if not (
-            affine := ~np.isin(atoms.table["kind"][(entries := atoms.expanded(Line.of(left))).indices], Kind.SCALED)
-        ).all():
-            raise self.blame.refusal(int(entries.indices[affine.argmin()]), "is a term on its own")
+        left = np.flatnonzero(weights[1:]) + 1
+        entries = atoms.expanded(Line.of(left))
+        if (strange := entries.indices[entries.indices > self.dimension]).size:
+            raise self.blame.refusal(int(strange[0]), _PRODUCT)
         self.linear = np.asarray(weights[left] @ entries[:, 1 : self.dimension + 1], dtype=np.float64)
         self._plain, matrix = self._stretched(arguments)
         rows = Rows(kind, energies.atom[first], matrix, arguments.offset, weight, tilt, scale[first], power[first])
@@ -159,27 +167,31 @@ class Terms:
         return matrix.indices - 1, matrix.data
 
     def affine(self, line: Line) -> Any:
-        """The matrix of entries that are affine in coordinates which are not stretched."""
+        """The matrix of entries that are affine in the coordinates, with no product among them."""
         if not (fits := self.atoms.table["linear"][line.atom] & self.atoms.real(line)).all():
             raise self.blame.refusal(int(line.atom[fits.argmin()]))
         matrix = self.atoms.expanded(line)
         if (strange := matrix.indices[matrix.indices > self.dimension]).size:
-            raise self.blame.refusal(int(strange[0]), "multiplies parameters")
-        if (self.stretcher[matrix.indices - 1] >= 0).any():
-            raise self._twice(matrix.indices[self.stretcher[matrix.indices - 1] >= 0] - 1)
+            raise self.blame.refusal(int(strange[0]), _PRODUCT)
         return matrix[:, 1 : self.dimension + 1]
 
     def _twice(self, coordinates: Integers) -> NoExactRouteError:
-        names = self.blame.variables(coordinates.tolist())
-        return NoExactRouteError(f"a product of parameters ({names} and a scale) is not just a non-centred effect")
+        """The error for the first product that multiplies one of these coordinates."""
+        entries = self.atoms.expanded(self.atoms.operand(Line.of(self._products))).tocoo()
+        return self.blame.refusal(
+            int(self._products[entries.row[np.isin(entries.col - 1, coordinates).argmax()]]), _PRODUCT
+        )
 
     def _stretched(self, arguments: Line) -> tuple[Any, Any]:
         """The matrix of the coordinates that enter as they are, and that of all, with products taken as coordinates."""
         matrix, size = self.atoms.expanded(arguments), self.dimension
         plain, products = matrix[:, 1 : size + 1], np.unique(matrix.indices[matrix.indices > size])
+        self._products = products
         inner, exponents = self.atoms.operand(Line.of(products)), self.atoms.operand(Line.of(products), 1)
         if inner.offset.any():
-            raise self.blame.refusal(int(products[(inner.offset != 0).argmax()]), "multiplies parameters")
+            raise self.blame.refusal(int(products[(inner.offset != 0).argmax()]), _PRODUCT)
+        if not (affine := self.atoms.table["linear"][exponents.atom]).all():
+            raise self.blame.refusal(int(exponents.atom[affine.argmin()]))
         effects, (scales, powers) = self.affine(inner.times(np.exp(exponents.offset))), self.exponent(exponents)
         entries = effects.tocoo()
         self.stretcher[entries.col], self.stretch[entries.col] = scales[entries.row], powers[entries.row]
@@ -202,7 +214,8 @@ class Terms:
         fits = (rows.kind == Kind.SQUARE) & (rows.offset == 0) & ~self._multiplied
         fits &= (rows.scale < 0) | (rows.scale == stretcher)
         if not (alike.all() and fits[touched].all()) or self.linear[moved].any():
-            raise self._twice(np.flatnonzero(moved))
+            misfits = np.r_[entries.col[~alike], column[~fits[row]], np.flatnonzero(moved * self.linear)]
+            raise self._twice(misfits)
         # The Jacobian of the stretch.
         np.subtract.at(self.linear, self.stretcher[moved], self.stretch[moved])
         power = rows.power - 2 * stretch

@@ -11,7 +11,8 @@ from jax.scipy.special import log_ndtr, ndtr
 from montecert.errors import NoExactRouteError
 from montecert.models import Ridge
 from montecert.rounding import Floats, Integers
-from montecert.structure._atoms import Kind, Line
+from montecert.structure._atoms import Kind
+from montecert.structure._line import Line
 from montecert.structure._terms import Terms
 
 # A function of the affine form's value and of the row's parameters.
@@ -36,6 +37,10 @@ class _OtherFormError(Exception):
     """The rows are not one function of one affine form each."""
 
 
+def _root(value: Any, _: Sequence[Any], /) -> Any:
+    return value
+
+
 class _Rebuilder:
     """Writes rows that were made alike as one JAX function of their `root` and their `parameters`."""
 
@@ -58,17 +63,18 @@ class _Rebuilder:
         if line.fixed.any() or (parts := self._parts + 1) > _MOST_PARTS:
             raise _OtherFormError
         self._parts = parts
+        inner: Function
         if self._atoms.table["linear"][line.atom].all():
             # The first affine form met becomes the variable, so that its data stay out of the function.
             self.root = line if self.root is None else self.root
             if not np.array_equal(line.atom, self.root.atom):
                 raise _OtherFormError
             ratio = line.slope / self.root.slope
-            inner, slopes, offsets = (lambda value, _: value), ratio, line.offset - ratio * self.root.offset
+            inner, slopes, offsets = _root, ratio, line.offset - ratio * self.root.offset
         else:
             inner, slopes, offsets = self._atom(line.atom), line.slope, line.offset
         slope, offset = self._number(slopes), self._number(offsets)
-        scaled = inner if (slopes == 1).all() else lambda *point: slope(*point) * inner(*point)
+        scaled: Function = inner if (slopes == 1).all() else lambda *point: slope(*point) * inner(*point)
         return (lambda *point: scaled(*point) + offset(*point)) if offsets.any() else scaled
 
     def _atom(self, atoms: Integers) -> Function:
@@ -91,7 +97,7 @@ class _Rebuilder:
 
 def unknown_ridges(terms: Terms, energies: Line) -> list[Ridge]:
     """A proved convex ridge for each set of these energies that one step made."""
-    blocks, forms = terms.atoms.table["block"][energies.atom], []
+    blocks, forms = terms.atoms.table["block"][energies.atom], list[Any]()
     for block in np.unique(blocks):
         rows, builder = energies[blocks == block], _Rebuilder(terms)
         try:
