@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from montecert.certificate import Hypothesis
-from montecert.errors import NoExactRouteError
+from montecert.errors import InputError, NoExactRouteError
 from montecert.exact._envelope import Envelope, Proposals, Spread
 from montecert.exact._interval_boxes_pieces import Mixture, Pieces
 from montecert.models import MOST_BOUNDED_DIMENSIONS, BoundedDensity
@@ -33,15 +33,17 @@ class IntervalBoxEnvelope(Envelope):
             )
         from montecert.exact._interval_boxes_bounds import CompiledDensity
         from montecert.exact._interval_boxes_search import Search
-        from montecert.intervals import UnsupportedOperationError, engine_hypothesis
+        from montecert.intervals import engine_hypothesis
 
         try:
-            self.density = CompiledDensity(target)
             with np.errstate(all="ignore"):
+                self.density = CompiledDensity(target)
                 pieces = Search(self.density, draws, budget).run()
                 self.mixture, self.rounding = Mixture(pieces), _rounding(pieces)
                 self.log_bound = float(logsumexp(pieces.masses))
-        except UnsupportedOperationError as error:
+        except NoExactRouteError:
+            raise
+        except InputError as error:
             raise NoExactRouteError(f"the log density cannot be bounded: {str(error).rstrip('.')}") from error
         if not (self.rounding < MOST_ROUNDING and math.isfinite(self.log_bound)):
             raise NoExactRouteError("the log density loses too many digits in float64")

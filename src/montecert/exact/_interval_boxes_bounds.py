@@ -1,25 +1,30 @@
 """A bounded density as compiled code: its values at points, and bounds on it and its gradient over boxes."""
 
-from typing import Any
+import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from montecert import densities
 from montecert.errors import NoExactRouteError
-from montecert.exact._interval_boxes_edges import can_be_factored, factored, wave_range
+from montecert.exact._interval_boxes_edges import can_be_factored, factored
 from montecert.exact._interval_boxes_pieces import Ranges, centres
-from montecert.intervals import enclosure, rewritten
-from montecert.intervals._tracing import trace
+from montecert.exact._interval_boxes_program import Simplified
+from montecert.intervals import enclosure, rewritten, trace
 from montecert.models import BoundedDensity
-from montecert.models.batches import in_batches
-from montecert.rounding import Floats
+from montecert.models.batches import compiled, in_batches
+from montecert.rounding import Floats, Integers, Mask
 
-# Nominal seconds for each counted operation, at a point and on a box, and for the bookkeeping around one of each.
-_POINT_OPERATION, _BOX_OPERATION = 4e-10, 8e-9
-_POINT, _BOX = 3e-7, 3e-6
+# Nominal seconds for each counted operation: at a point, on a box, and on a box for each entry of the gradient.
+_POINT_OPERATION, _BOX_OPERATION, _SLOPE_OPERATION = 4e-10, 3e-9, 3e-9
+# The bookkeeping around a point, for each coordinate, and around a box.
+_POINT, _BOX = 1e-7, 1e-6
 # Nominal seconds in one call of compiled code: enough to hide the cost of making it.
-_CALL = 2e-3
+_CALL = 3e-3
 
 
 def _batch(work: float, least: int, most: int) -> int:
@@ -31,69 +36,101 @@ def shown(point: Floats) -> str:
     return f"({', '.join(f'{coordinate:.6g}' for coordinate in point)})"
 
 
+class _Bounds(NamedTuple):
+    low: Floats
+    high: Floats
+    undefined: Mask
+    broken: Mask
+
+
 class CompiledDensity:
-    """Nothing is compiled until it is used. `values` may be called from any thread."""
+    """`values` may be called from any thread. `work` counts the nominal seconds spent on boxes."""
 
     def __init__(self, target: BoundedDensity) -> None:
-        self.target, self._like = target, np.zeros(target.dimension)
+        self.target, self._like, self.work = target, np.zeros(target.dimension), 0.0
         with densities.float64():
             graph = densities.trace(target.log_density, self._like.shape)
-        if [output.shape for output in graph.outputs] != [()]:
-            raise NoExactRouteError("the log density does not return one number")
-        function = rewritten(target.log_density, self._like)
-        self._evaluate = jax.jit(lambda points: [jax.vmap(function)(points)])
-        # They are apart because the gradient's flags would show every kink as a jump.
-        self._value, self._gradient = (
-            enclosure(target.log_density, self._like, derivative=order, where_defined=True) for order in (0, 1)
-        )
-        self._faces: dict[int, Any] = {}
-        self.point_work = _POINT + graph.operations * _POINT_OPERATION
-        self.box_work = _BOX + graph.operations * _BOX_OPERATION
-        self.points, self.boxes = _batch(self.point_work, 64, 2048), _batch(self.box_work, 32, 256)
+            if [output.shape for output in graph.outputs] != [()]:
+                raise NoExactRouteError("the log density does not return one number")
+            self._function = Simplified(graph, target.lower, target.upper)
+        self._plain, operations = rewritten(self._function.plain, self._like), self._function.operations
+        self.point_work = _POINT * (1 + target.dimension) + operations * _POINT_OPERATION
+        self._value_work = _BOX + operations * _BOX_OPERATION
+        self._gradient_work = _BOX + operations * _SLOPE_OPERATION * (1 + target.dimension)
+        self.box_work = 2 * self._value_work + self._gradient_work
+        self.points, self.boxes = _batch(self.point_work, 32, 2048), _batch(self.box_work, 16, 256)
 
-    def values(self, points: Floats) -> Floats:
-        """The log density at each row. A NaN refuses the model."""
-        with jax.enable_x64(True):
-            values = np.asarray(in_batches(self._evaluate, self.points, points)[0], np.float64)
-        if np.isnan(values).any():
+    @cached_property
+    def _evaluate(self) -> Callable[..., list[Any]]:
+        return compiled(lambda points: [jax.vmap(self._plain)(points)], self.points, self._like.shape)
+
+    def values(self, points: Floats, *, checked: bool = True) -> Floats:
+        """The log density at each row. If they are `checked`, a NaN refuses the model."""
+        values: Floats = self._evaluate(points)[0]
+        if checked and np.isnan(values).any():
             raise NoExactRouteError(
                 f"the log density is undefined (NaN) at {shown(points[np.isnan(values)][0])}, inside its box; "
                 "narrow the box, or return -inf there"
             )
         return values
 
-    def _enclosed(self, bound: Any, lower: Floats, upper: Floats) -> list[Any]:
+    def compile_bounds(self) -> None:
+        """Make the programs for boxes. Compiling is most of a short run, so it is shared with a second thread."""
+        # They are apart because the gradient's flags would show every kink as a jump.
+        self._value = enclosure(self._function.switched, np.r_[self._like, 0.0], where_defined=True)
+        gradient = enclosure(self._function.lifted, self._like, derivative=1, where_defined=True)
+        with ThreadPoolExecutor(1) as pool:
+            compiling = pool.submit(self._without_flags, gradient)
+            self._faces = self._open_faces()
+            traced = trace(self._function.lifted, self._like) if len(self._faces) else None
+            if traced and can_be_factored(traced):
+                function = factored(traced, self._faces, self.target.upper)
+                self._face = self._without_flags(enclosure(function, self._like, where_defined=True))
+            else:
+                self._faces = self._faces[:0]
+            self._gradient = compiling.result()
+
+    def _without_flags(self, bound: Any) -> Callable[..., list[Any]]:
+        def ends(lower: Floats, upper: Floats) -> list[Any]:
+            found = bound(lower, upper)
+            return [found.lower, found.upper]
+
+        return compiled(ends, self.boxes, self._like.shape, self._like.shape)
+
+    def _open_faces(self) -> Integers:
+        """The coordinates that start at 0, and at which plain bounds are infinite."""
+        lower, upper, across = self.target.lower, self.target.upper, np.eye(len(self._like), dtype=bool)
+        middle = np.tile(centres(lower[None], upper[None]), (len(lower), 1))
+        ceilings = self._bounds(np.where(across, lower, middle), middle, lifted=False).high
+        return np.flatnonzero((lower == 0) & (ceilings == np.inf))
+
+    def _enclosed(self, bound: Callable[..., list[Any]], lower: Floats, upper: Floats, work: float) -> list[Any]:
+        self.work += math.ceil(len(lower) / self.boxes) * self.boxes * work
+        return bound(lower, upper)
+
+    def _bounds(self, lower: Floats, upper: Floats, *, lifted: bool) -> _Bounds:
         def call(*ends: Floats) -> list[Any]:
-            found = bound(*ends)
+            found = self._value(*(np.column_stack([end, np.full(len(end), float(lifted))]) for end in ends))
             return [found.lower, found.upper, found.maybe_undefined, found.maybe_discontinuous]
 
-        return in_batches(call, self.boxes, lower, upper)
+        return _Bounds(*self._enclosed(partial(in_batches, call, self.boxes), lower, upper, self._value_work))
 
-    def _face_ceilings(self, axis: int, lower: Floats, upper: Floats) -> Floats:
-        """Second bounds for boxes on which that coordinate starts at 0."""
-        if axis not in self._faces:
-            traced, like = trace(self.target.log_density, self._like), np.zeros(len(self._like) + 1)
-            self._faces[axis] = can_be_factored(traced) and enclosure(factored(traced, axis), like, where_defined=True)
-        if not self._faces[axis]:
-            return np.full(len(lower), np.inf)
-        ends = map(np.column_stack, zip((lower, upper), wave_range(upper[:, axis]), strict=True))
-        return np.asarray(self._enclosed(self._faces[axis], *ends)[1])
-
-    def ceilings(self, lower: Floats, upper: Floats) -> list[Any]:
-        """Each box's floor and ceiling, and whether the log density may be undefined or may jump on it."""
-        floor, ceiling, undefined, jumps = self._enclosed(self._value, lower, upper)
-        for axis in np.flatnonzero(self.target.lower == 0):
-            if (open_ := (ceiling == np.inf) & (lower[:, axis] == 0)).any():
-                ceiling[open_] = self._face_ceilings(int(axis), lower[open_], upper[open_])
-        return [floor, ceiling, undefined, jumps]
+    def ceilings(self, lower: Floats, upper: Floats) -> _Bounds:
+        """The log density's range on each box, wherever it is defined."""
+        bounds = self._bounds(lower, upper, lifted=False)
+        if (open_ := (bounds.high == np.inf) & (lower[:, self._faces] == 0).any(axis=1)).any():
+            bounds.high[open_] = self._enclosed(self._face, lower[open_], upper[open_], 2 * self._value_work)[1]
+        return bounds
 
     def ranges(self, lower: Floats, upper: Floats) -> Ranges:
         """Bounds that hold wherever the log density is defined."""
-        floor, ceiling, undefined, jumps = self.ceilings(lower, upper)
+        bounds = self.ceilings(lower, upper)
+        # The slopes are those of the lifted density, which has no jump at the edge of the support.
+        lifted = self._bounds(lower, upper, lifted=True) if self._function.barriers else bounds
         climbs, points = np.full((len(lower), 2, len(self._like)), np.inf), centres(lower, upper)
-        low, high, _, broken = self._enclosed(self._value, points, points)
-        middle, noise = np.minimum(high, ceiling), np.where(broken & np.isfinite(low), 0.0, high - low)
-        if (steady := ~(undefined | jumps)).any():
-            least, most, _, _ = self._enclosed(self._gradient, lower[steady], upper[steady])
+        centre = self._bounds(points, points, lifted=True)
+        if (steady := ~(lifted.undefined | lifted.broken)).any():
+            least, most = self._enclosed(self._gradient, lower[steady], upper[steady], self._gradient_work)
             climbs[steady] = np.stack([-least, most], axis=1)
-        return Ranges(floor, ceiling, climbs, middle, noise, undefined)
+        doubtful = bounds.undefined & lifted.undefined
+        return Ranges(bounds.low, bounds.high, climbs, centre.high, centre.high - centre.low, doubtful)

@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 from montecert.errors import NoExactRouteError
 from montecert.exact._interval_boxes_bounds import CompiledDensity, shown
 from montecert.exact._interval_boxes_pieces import Mixture, Pieces, halves
-from montecert.rounding import Floats, Integers, Mask
+from montecert.rounding import Floats, Integers
 
 _MOST_BOXES = 400_000
 # By dimension, the fewest boxes that a simple posterior has needed.
@@ -18,6 +18,8 @@ _LEAST_BOXES = (30, 100, 300, 1000)
 _FINEST, _SPECK = 2.0**-100, 2.0**-44
 # Nominal seconds of cutting that are too few to be worth saving, beside the time to compile.
 _FREE = 0.2
+# Nominal seconds of bookkeeping in a round, and for each box that it keeps.
+_ROUND, _KEPT = 1e-3, 2e-7
 # Any log mass below this is a density of zero.
 _NOTHING = -1e300
 
@@ -27,7 +29,7 @@ class Search:
 
     def __init__(self, density: CompiledDensity, draws: int, budget: float) -> None:
         self.density, self.draws, self.budget = density, draws, budget
-        self.lower, self.upper, self.work = density.target.lower, density.target.upper, 0.0
+        self.lower, self.upper, self.own_work = density.target.lower, density.target.upper, 0.0
         self.corners = np.array(list(product((False, True), repeat=len(self.lower))))
         # The trial points only say when to stop, so they can be the same in every run.
         self.generator = np.random.default_rng(0)
@@ -35,10 +37,28 @@ class Search:
         if least > budget:
             raise NoExactRouteError(f"the log density is too costly: it needs over {least:.2g} s, past the budget")
 
+    @property
+    def work(self) -> float:
+        """The nominal seconds spent so far."""
+        return self.own_work + self.density.work
+
+    def _screen(self) -> None:
+        """Refuse a NaN, or a pole along a face, that a few points show. No bound has been compiled by then."""
+        dimension, ends = len(self.lower), np.stack([self.lower, self.upper])
+        inside = self.generator.uniform(self.lower, self.upper, (self.density.points, dimension))
+        self.density.values(inside)
+        grain = np.maximum(np.spacing(np.abs(ends)), 2.0**-200 * (self.upper - self.lower))
+        # Shaped (distances, ends, axes).
+        near = ends + np.array([2.0**24, 2.0**16, 2.0**8])[:, None, None] * grain * [[1], [-1]]
+        points = np.where(np.eye(dimension, dtype=bool), np.clip(near, *ends)[..., None], inside[0])
+        rises = np.diff(self.density.values(points.reshape(-1, dimension), checked=False).reshape(near.shape), axis=0)
+        # A power of the distance rises by equal steps.
+        if (poles := (rises[0] > 0.01) & (np.abs(rises[1] / rises[0] - 1) < 0.1)).any():
+            side, axis = np.argwhere(poles)[0]
+            raise NoExactRouteError(f"the density is unbounded as coordinate {axis} nears {ends[side, axis]:.6g}")
+
     def _assess(self, lower: Floats, upper: Floats) -> Pieces:
-        density = self.density
-        self.work += math.ceil(len(lower) / density.boxes) * density.boxes * density.box_work
-        return Pieces.over(lower, upper, density.ranges(lower, upper))
+        return Pieces.over(lower, upper, self.density.ranges(lower, upper))
 
     def _probe(self, pieces: Pieces) -> None:
         """Look for a NaN near the corners of the boxes that may hold one. On a face alone it would do no harm."""
@@ -47,7 +67,7 @@ class Search:
             points = (lower + (upper - lower) * np.where(self.corners, 1 - 2e-7, 1e-7)).reshape(-1, len(self.lower))
             margin = 1e-13 * np.maximum(np.abs(self.lower), np.abs(self.upper))
             self.density.values(np.clip(points, self.lower + margin, self.upper - margin))
-            self.work += len(points) * self.density.point_work
+            self.own_work += len(points) * self.density.point_work
 
     def _shares(self, lower: Floats, upper: Floats) -> Floats:
         """The log of each side's share of the whole box, or minus infinity if it cannot be cut again."""
@@ -59,31 +79,26 @@ class Search:
         """For boxes whose gradients say nothing, the axis whose cut removes the most mass."""
         count, dimension = pieces.lower.shape
         axes = np.repeat(np.arange(dimension), count)
-        trial = self._assess(*halves(*(np.tile(end, (dimension, 1)) for end in (pieces.lower, pieces.upper)), axes))
-        with np.errstate(invalid="ignore"):
-            left = np.clip(trial.masses.reshape(2, dimension, count) - pieces.masses, -20.0, 0.0)
-        gains = -np.logaddexp(*np.nan_to_num(left, nan=-math.log(2)))
+        ends = halves(*(np.tile(end, (dimension, 1)) for end in (pieces.lower, pieces.upper)), axes)
+        ceilings = self.density.ceilings(*ends).high.reshape(2, dimension, count)
+        left = np.clip(ceilings - ceilings.max(axis=(0, 1)), -20.0, 0.0)
+        gains = -np.logaddexp(*np.where(ceilings == np.inf, 0.0, left))
         # The second term brings every axis its turn, since some cuts pay only after several.
         patience = np.where(pieces.masses == np.inf, 0.2, 0.005)[:, None]
         return np.asarray(np.argmax(gains.T + patience * self._shares(pieces.lower, pieces.upper), axis=1))
 
     def _split(self, pieces: Pieces) -> Pieces:
         shares = self._shares(pieces.lower, pieces.upper)
-        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-            # A flat roof loses by the slope itself, and a tilted one only by the doubt in it.
-            tilted = pieces.slopes.any(axis=(1, 2))[:, None]
-            losses = np.where(tilted, pieces.climbs.sum(axis=1), np.abs(pieces.climbs).max(axis=1))
-            losses *= pieces.upper - pieces.lower
-        axes = np.argmax(np.where(shares > -np.inf, losses, -1.0), axis=1)
-        blind: Mask = ~np.isfinite(losses).all(axis=1)
-        if blind.any() and len(self.lower) > 1:
-            axes[blind] = self._tried_axes(pieces.taken(blind))
+        axes = np.argmax(np.where(shares > -np.inf, pieces.losses, -1.0), axis=1)
+        if pieces.blind.any() and len(self.lower) > 1:
+            axes[pieces.blind] = self._tried_axes(pieces.taken(pieces.blind))
         return self._assess(*halves(pieces.lower, pieces.upper, axes))
 
     def _round(self, pieces: Pieces, chosen: Integers) -> Pieces:
         fresh, kept = self._split(pieces.taken(chosen)), np.ones(len(pieces.lower), bool)
         self._probe(fresh)
         kept[chosen] = False
+        self.own_work += _ROUND + len(kept) * _KEPT
         return pieces.taken(kept).joined(fresh)
 
     def _bounded(self, pieces: Pieces) -> Pieces:
@@ -95,7 +110,7 @@ class Search:
             # A pole on a face or at a round number shows at once, in a speck at one of the box's corners.
             speck = np.minimum(np.maximum(_SPECK * (self.upper - self.lower), np.spacing(np.abs(upper))), upper - lower)
             ends = np.where(self.corners, upper - speck, lower), np.where(self.corners, upper, lower + speck)
-            poles = self.density.ceilings(*ends)[1] == np.inf
+            poles = self.density.ceilings(*ends).high == np.inf
             if poles.any() or shares[order[0]].min() == -np.inf or self.work > self.budget / 8:
                 place = np.where(self.corners[poles.argmax()], upper, lower)
                 raise NoExactRouteError(
@@ -105,11 +120,13 @@ class Search:
         return pieces
 
     def _log_acceptance(self, pieces: Pieces) -> float:
-        points, roofs = Mixture(pieces).sample(self.generator, min(self.density.points, 512))
-        self.work += self.density.points * self.density.point_work
+        points, roofs = Mixture(pieces).sample(self.generator, self.density.points)
+        self.own_work += self.density.points * self.density.point_work
         return float(logsumexp(np.minimum(self.density.values(points) - roofs, 0.0)) - math.log(len(roofs)))
 
     def _start(self) -> Pieces:
+        self._screen()
+        self.density.compile_bounds()
         lower, upper = self.lower[None], self.upper[None]
         while len(lower) < min(self.density.boxes, 64):
             shares = self._shares(lower, upper)
@@ -128,33 +145,40 @@ class Search:
         rate = min(loss / earlier, 2 ** (-1 / len(self.lower)))
         return bool(loss * rate**doublings > affordable)
 
+    def _wasteful(self, pieces: Pieces) -> Integers:
+        """The boxes to cut next. There are none if the worst is too narrow to cut."""
+        batch, total = self.density.boxes // 2, len(pieces.lower)
+        count = min(max(batch, total // 8), total)
+        chosen = np.argpartition(-pieces.excesses, count - 1)[:count]
+        chosen = chosen[np.argsort(-pieces.excesses[chosen], kind="stable")]
+        # One batch costs the same however full it is. Beyond that, only boxes near the mean waste are worth a cut.
+        worthy = int((pieces.excesses[chosen] > logsumexp(pieces.excesses) - math.log(total)).sum())
+        chosen = chosen[: max(1, worthy // batch) * batch]
+        divisible = self._shares(pieces.lower[chosen], pieces.upper[chosen]).max(axis=1) > -np.inf
+        return chosen[divisible & divisible[0] & (pieces.masses[chosen] > _NOTHING)]
+
     def run(self) -> Pieces:
         """Pieces that cover the box."""
-        pieces, checkpoint, earlier = self._start(), self.budget / 32, 0.0
+        pieces, checkpoint, earlier, tried = self._start(), self.budget / 32, 0.0, 0.0
         while True:
             pieces = self._bounded(pieces)
             if not pieces.masses.max() > _NOTHING:
                 raise NoExactRouteError("the density is zero on the whole box")
-            loss = -self._log_acceptance(pieces)
-            waste = self.draws * self.density.point_work * math.expm1(min(loss, 500.0))
-            if loss < 0.05 or (waste < self.work and (self.work > _FREE or loss < 0.2)):
-                return pieces
+            chosen = self._wasteful(pieces)
             exhausted = self.work > self.budget / 2 or len(pieces.lower) > _MOST_BOXES
             if self.work > checkpoint:
                 gap = float(np.clip(logsumexp(pieces.masses) - logsumexp(pieces.likely), 1e-3, 1e300))
                 exhausted |= earlier > 0 and self._hopeless(earlier, gap)
                 checkpoint, earlier = 2 * self.work, gap
-            count = min(max(self.density.boxes // 2, len(pieces.lower) // 16), len(pieces.lower))
-            chosen = np.argsort(-pieces.excesses, kind="stable")[:count]
-            # One batch costs the same however full it is. Beyond that, only boxes near the mean waste are worth a cut.
-            least = np.where(np.arange(count) < self.density.boxes // 2, _NOTHING, logsumexp(pieces.excesses))
-            chosen = chosen[pieces.excesses[chosen] > least - math.log(4 * len(pieces.lower))]
-            divisible = self._shares(pieces.lower[chosen], pieces.upper[chosen]).max(axis=1) > -np.inf
-            if exhausted or not divisible[0]:
-                if waste < self.budget:
+            if (last := exhausted or not len(chosen)) or self.work > 1.15 * tried:
+                loss, tried = -self._log_acceptance(pieces), self.work
+                waste = self.draws * self.density.point_work * math.expm1(min(loss, 500.0))
+                enough = loss < 0.05 or (waste < self.work and (self.work > _FREE or loss < 0.2))
+                if enough or (last and waste < self.budget):
                     return pieces
+            if last:
                 cause = "too costly to bound" if exhausted else "too narrow for float64"
                 raise NoExactRouteError(
                     f"the density is {cause}: after {len(pieces.lower):,} boxes, almost no proposal is accepted"
                 )
-            pieces = self._round(pieces, chosen[divisible])
+            pieces = self._round(pieces, chosen)

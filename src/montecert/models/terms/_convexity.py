@@ -10,12 +10,13 @@ from montecert.rounding import Floats, Integers, Mask
 
 if TYPE_CHECKING:
     from montecert.models.terms._compiled import CompiledTerm
+    from montecert.models.terms._values import Formula
 
 PARTS = 16
 # Kinks that are known to be convex are not located beyond this.
 FAR = 1e5
 _FINEST, _FARTHEST = 2.0**-48, 1e60
-_MOST_JOINS, _MOST_CELLS, _ROWS_AT_ONCE = 16, 5_000_000, 512
+_MOST_JOINS, _MOST_CELLS, _ROWS_AT_ONCE = 16, 2_000_000, 512
 
 
 class Joins(NamedTuple):
@@ -48,6 +49,25 @@ def cut(low: Floats, high: Floats) -> Floats:
     return np.hstack([low, np.clip(inner, low, high), high])
 
 
+def refute(formula: Formula, parameters: Floats, place: Callable[[int, float], str]) -> None:
+    """Refuse a term that is undefined, or rises above a chord, on a grid. This compiles nothing, and proves nothing."""
+    rows = np.unique(np.linspace(0, len(parameters) - 1, 16).astype(np.intp))
+    points = np.broadcast_to(np.sinh(np.linspace(-12.0, 12.0, 2001)), (len(rows), 2001))
+    *nodes, values = np.broadcast_arrays(points, *formula.on_rows(parameters[rows], points))
+    # Past an overflow the sizes are infinite, so nothing counts there.
+    sizes = np.nansum(np.abs([*nodes, values]), axis=0)
+    shares = np.diff(points)[:, :-1] / (points[:, 2:] - points[:, :-2])
+    rises = values[:, 1:-1] - (1 - shares) * values[:, :-2] - shares * values[:, 2:]
+    faults = {
+        "is undefined at": (np.isnan(values) & np.isfinite(sizes))[:, 1:-1],
+        "is not convex near": rises > 1e-10 * (sizes[:, :-2] + sizes[:, 1:-1] + sizes[:, 2:]),
+    }
+    for cause, failed in faults.items():
+        if failed.any():
+            row, at = np.unravel_index(np.argmin(np.where(failed, np.abs(points[:, 1:-1]), np.inf)), failed.shape)
+            raise NoExactRouteError(f"its energy {cause} {place(int(rows[row]), float(points[row, at + 1]))}")
+
+
 class _Prover:
     def __init__(self, term: CompiledTerm, parameters: Floats, place: Callable[[int, float], str]) -> None:
         self.term, self.parameters, self.place = term, parameters, place
@@ -78,8 +98,6 @@ class _Prover:
         low, high = np.full(len(rows), -np.inf), np.full(len(rows), np.inf)
         while len(rows):
             self.cells += len(rows)
-            if self.cells > _MOST_CELLS:
-                raise NoExactRouteError("too many of its rows differ to prove each one convex")
             settled, defined = self._settled(rows, low, high)
             nearest = np.abs(np.clip(0.0, low, high))
             thin = ~settled & (high - low <= _FINEST * np.maximum(nearest, 1.0))
@@ -121,8 +139,12 @@ def prove_convex(term: CompiledTerm, parameters: Floats, place: Callable[[int, f
     prover, count = _Prover(term, parameters, place), len(parameters)
     # One row goes first, since a term that fails mostly fails in all.
     batches = np.split(np.arange(count), range(1, count, _ROWS_AT_ONCE))
-    slivers = np.hstack([found for rows in batches for found in prover.slivers(rows)])
-    table = np.zeros((6, count, 0))
+    found = []
+    for rows in batches:
+        if prover.cells * count > _MOST_CELLS * max(rows[0], 1):
+            raise NoExactRouteError("too many of its rows differ to prove each one convex")
+        found += prover.slivers(rows)
+    slivers, table = np.hstack(found), np.zeros((6, count, 0))
     if slivers.size:
         rows, start, stop = _merged(slivers)
         measured, column = prover.measure(rows, start, stop), np.arange(len(rows)) - np.searchsorted(rows, rows)

@@ -113,6 +113,6 @@ def read_term(energy: Callable[..., Values], rows: int, parameters: Sequence[Any
     for step in steps:
         node = _node(step, [known[value] for value in step.inputs]) if step.outputs[0].shape == (rows,) else None
         if node is None or node.name == "varying power":
-            raise NoExactRouteError(f"its energy uses {step.name} at {step.source}, which has no rule for convexity")
+            raise NoExactRouteError(f"its energy uses {step.name!r}, which has no rule for convexity")
         known[step.outputs[0]] = node
     return known[traced.program.outputs[0]], variable

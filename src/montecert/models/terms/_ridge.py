@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from montecert.errors import InputError, NoExactRouteError
 from montecert.models._arrays import Values
 from montecert.models._ridges import Ridge
-from montecert.models.terms._convexity import prove_convex
+from montecert.models.terms._convexity import prove_convex, refute
 from montecert.models.terms._expressions import inner_argument
 from montecert.models.terms._shape import TermRidge, TermShape
 from montecert.rounding import Floats
@@ -18,21 +18,24 @@ def _proved(energy: Callable[..., Values], design: Floats, offset: Floats, param
     from montecert.intervals import engine_hypothesis
     from montecert.models.terms._compiled import CompiledTerm
     from montecert.models.terms._reading import read_term
+    from montecert.models.terms._values import Formula
 
     output, variable = read_term(energy, len(design), parameters)
     argument, *line = inner_argument(output, variable)
     scale, shift = (np.broadcast_to(numbers, offset.shape) for numbers in line)
-    term = CompiledTerm(output, argument, len(design))
-    if not (finite := np.isfinite(np.column_stack([scale, shift, term.parameters])).all(axis=1)).all():
+    formula = Formula(output, argument, len(design))
+    if not (finite := np.isfinite(np.column_stack([scale, shift, formula.parameters])).all(axis=1)).all():
         raise NoExactRouteError(f"its energy holds a number that is not finite in row {np.argmin(finite)}")
-    distinct, first, copies = np.unique(term.parameters, axis=0, return_index=True, return_inverse=True)
+    distinct, first, copies = np.unique(formula.parameters, axis=0, return_index=True, return_inverse=True)
 
     def place(row: int, point: float) -> str:
         row = first[row]
         return f"{(point - shift[row]) / scale[row]:.4g}" + (f" in row {row}" if len(design) > 1 else "")
 
+    refute(formula, distinct, place)
+    term = CompiledTerm(formula)
     joins = prove_convex(term, distinct, place).taken(copies.ravel())
-    shape, ones = TermShape(term, term.parameters, joins, engine_hypothesis()), np.ones((len(design), 1))
+    shape, ones = TermShape(term, formula.parameters, joins, engine_hypothesis()), np.ones((len(design), 1))
     return TermRidge(shape, design * scale[:, None], (offset * scale + shift)[:, None], ones, 0 * ones)
 
 
@@ -52,11 +55,8 @@ def convex_term(
     """
     from montecert.intervals import UnsupportedOperationError
 
-    matrix, shifts, columns = (
-        np.array(design, np.float64),
-        np.array(offset, np.float64),
-        list(map(np.array, parameters)),
-    )
+    matrix, shifts = np.array(design, np.float64), np.array(offset, np.float64)
+    columns = list(map(np.array, parameters))
     if matrix.ndim != 2 or not matrix.size or any(one.shape != matrix.shape[:1] for one in (shifts, *columns)):
         raise InputError("A term needs a design shaped (rows, coordinates), and one offset and parameter for each row.")
     if not (np.isfinite(matrix).all() and np.isfinite(shifts).all()):

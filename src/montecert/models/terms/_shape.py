@@ -9,16 +9,13 @@ import numpy as np
 from montecert.certificate import Hypothesis, Status
 from montecert.errors import NoExactRouteError
 from montecert.models._arrays import Values
-from montecert.models._ridges import Ridge
+from montecert.models._ridges import TILE, Ridge
 from montecert.models._shapes import Absolute, Shape
 from montecert.models.terms._convexity import FAR, PARTS, Joins, cut
 from montecert.rounding import FUNCTION_ERROR, UNIT, Floats, Integers, Mask
 
 if TYPE_CHECKING:
     from montecert.models.terms._compiled import CompiledTerm
-
-# Entries in one working array: many batches of compiled code, so that little of the last is spare.
-_TILE = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +58,7 @@ class TermShape(Shape):
         return value, slope, np.where(inside.any(axis=2), 0.0, np.fmax(curvature, 0.0))
 
     def value(self, points: Values) -> Values:
-        return self._at(self.term.values, points)[0]
+        return np.broadcast_to(self.term.formula.on_rows(self.parameters, points)[-1], points.shape)
 
     def slope(self, points: Floats) -> Floats:
         return self._derivatives(points)[1]
@@ -122,7 +119,7 @@ class TermRidge(Ridge):
         return TermRidge(shape, self.design[rows], self.offset[rows], self.weight[rows], self.tilt[rows])
 
     def energy(self, points: Floats) -> Floats:
-        pieces = self.pieces(max(32, _TILE // max(1, points.shape[1])))
+        pieces = self.pieces(max(32, TILE // max(1, points.shape[1])))
         with np.errstate(over="ignore"):
             return sum((piece.value(piece.design @ points).sum(axis=0) for piece in pieces), np.zeros(points.shape[1]))
 
@@ -130,6 +127,5 @@ class TermRidge(Ridge):
         value_size, slope_size = super().magnitudes(moves)
         value_error, slope_error = cast(TermShape, self.shape).errors(self.offset + moves)
         # The least multiple of a size that any caller allows for is 16 roundings.
-        return value_size + self.weight * value_error / (
-            16 * UNIT
-        ), slope_size + self.weight * slope_error / FUNCTION_ERROR
+        value_size = value_size + self.weight * value_error / (16 * UNIT)
+        return value_size, slope_size + self.weight * slope_error / FUNCTION_ERROR
