@@ -84,7 +84,7 @@ def test_the_message_names_the_cause(formula, options, parts):
 @pytest.mark.parametrize(
     ("formula", "options", "cause"),
     [
-        ("y ~ dist + (1|word)", BERNOULLI, "only in the gaussian family"),
+        ("y ~ (dist||word)", BERNOULLI, "outside the gaussian family exact sampling covers one"),
         ("y ~ (dist|word)", {}, "correlation"),
         ("dist ~ half", {"family": "gamma"}, "the gamma family has none"),
         ("y ~ (dist||word) + (1|coded)", {}, "4 unknown scales"),

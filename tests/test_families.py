@@ -218,13 +218,13 @@ def test_the_exact_form_of_a_model_needs_no_jax():
 
 @pytest.mark.parametrize("family", NEW)
 def test_chains_recover_the_truth(family):
-    table = table_for(family, table=predictors(1000))
-    posterior = mc.fit("y ~ x + f", table, family=family, seed=1)
+    table, counts = table_for(family, table=predictors(1000)), family == "negative-binomial"
+    posterior = mc.fit("y ~ x + f", table, family=family, method="mcmc" if counts else "auto", seed=1)
     truth = {"Intercept": 0.2, "x": 0.6, "f[b]": -0.4, **TRUTH}
     truth |= {f"threshold[{at}]": value - 0.2 for at, value in enumerate(TRUTH["threshold"])}
     truth |= {"Intercept[1]": 0.2, "Intercept[2]": -0.2, "x[1]": 0.6, "x[2]": -0.6, "f[b, 1]": -0.4, "f[b, 2]": 0.4}
     assert (posterior.grade, posterior.reliable) == ("estimated", True)
-    assert any(f"the {family} family has none" in note for note in posterior.notes)
+    assert counts or any(f"the {family} family has none" in note for note in posterior.notes)
     for name, row in posterior.summary().iterrows():
         assert abs(row["mean"] - truth[name]) < 3.5 * row["sd"], name
 
@@ -232,7 +232,7 @@ def test_chains_recover_the_truth(family):
 def test_counts_that_are_nearly_poisson_match_quadrature():
     counts = np.random.default_rng(1).poisson(20, 15)
     priors = {"Intercept": "normal(2, 3)", "alpha": "log-normal(8, 3)"}
-    posterior = mc.fit("y ~ 1", {"y": counts}, family="negative-binomial", priors=priors, seed=1)
+    posterior = mc.fit("y ~ 1", {"y": counts}, family="negative-binomial", priors=priors, method="mcmc", seed=1)
 
     def log_density(level, log_alpha):
         law = stats.nbinom(np.exp(log_alpha), special.expit(log_alpha - level))

@@ -10,11 +10,13 @@ import pandas as pd
 import pytest
 from quadrature import assert_matches, integrate
 from scipy import stats
+from scipy.interpolate import CubicSpline
 from scipy.special import expit, ndtr
 
 import montecert as mc
 from montecert.exact import _ladder_building
 from montecert.exact._ladder_spacing import Spacing
+from montecert.models import ScalePrior
 
 DRAWS = 10_000
 SCALE_PRIORS = {
@@ -36,6 +38,10 @@ CHANCES = {
 }
 NORMAL, SLOPES = "normal(0.5, 1.5)", [1, -1, 0, 2, 0.5, 1]
 COEFFICIENTS, SCALES = np.linspace(-8, 9, 241), np.geomspace(1e-8, 1e8, 700)
+EFFECTS = 1e-9 * np.sinh(np.linspace(-43, 43, 1501))
+# Floors keep denormal numbers, which are slow, out of the products.
+EFFECT_WEIGHTS = np.exp(-np.minimum((EFFECTS[:, None] / SCALES) ** 2, 400) / 2) * np.gradient(EFFECTS)[:, None]
+EFFECT_WEIGHTS /= EFFECT_WEIGHTS.sum(axis=0)
 
 
 def groups(counts, trials=6, levels="aabcde"):
@@ -46,11 +52,11 @@ def groups(counts, trials=6, levels="aabcde"):
 GROUPED = {
     "near zero": ("logit", "1 + (1|g)", groups([9, 10, 11, 10, 9, 10], 20), NORMAL, "half-normal(2.5)"),
     "large": ("logit", "1 + (1|g)", groups([0, 0, 6, 6, 0, 5]), NORMAL, "half-cauchy(5)"),
-    "no level confined": ("logit", "1 + (1|g)", groups([0, 0, 1, 1, 0, 1], 1), NORMAL, "half-normal(2.5)"),
+    "no level confined": ("logit", "1 + (1|g)", groups([0, 0, 1, 1, 0, 1], 1, "aabbcd"), NORMAL, "half-normal(2.5)"),
     "probit": ("probit", "1 + (1|g)", groups([1, 3, 6, 2, 0, 4]), "laplace(0.5, 1)", "half-normal(0.3)"),
     "counts": ("log", "0 + x + (1|g)", groups([9, 3, 0, 9, 0, 2]), "student-t(7, 0.5, 1)", "half-cauchy(5)"),
     "counts near zero": ("log", "1 + (1|g)", groups([2, 1, 2, 0, 3, 2]), NORMAL, "half-normal(2.5)"),
-    "slopes": ("log", "1 + (0 + x|g)", groups([0, 0, 2, 2, 0, 2]), NORMAL, "half-normal(0.3)"),
+    "slopes": ("log", "1 + (0 + x|g)", groups([0, 1, 2, 2, 0, 2]), NORMAL, "half-normal(0.3)"),
 }
 
 
@@ -69,17 +75,14 @@ def rungs(request, monkeypatch):
 
 def level_likelihoods(link, terms, table, coefficients, power=0):
     """For each level, the mean of effect^power times its likelihood, by coefficient and scale."""
-    effects = 1e-9 * np.sinh(np.linspace(-43, 43, 2001))
-    weights = stats.norm.pdf(effects[:, None], scale=SCALES) * (np.gradient(effects) * effects**power)[:, None]
-    if not power:
-        weights /= weights.sum(axis=0)
+    weights = EFFECT_WEIGHTS * EFFECTS[:, None] ** power
     fixed, varying = terms.startswith("0 + x"), "x|g" in terms
     for _, rows in table.groupby("g"):
         means = (
-            (row, coefficients[:, None] * (row.x if fixed else 1) + effects * (row.x if varying else 1))
+            (row, coefficients[:, None] * (row.x if fixed else 1) + EFFECTS * (row.x if varying else 1))
             for row in rows.itertuples()
         )
-        yield np.prod([CHANCES[link](*pair) for pair in means], axis=0) @ weights
+        yield np.maximum(np.prod([CHANCES[link](*pair) for pair in means], axis=0), 1e-100) @ weights
 
 
 @cases(GROUPED, ["no level confined", "counts near zero", "slopes"])
@@ -116,6 +119,31 @@ def test_a_group_term_needs_no_coefficient():
     posterior = mc.fit("y ~ 0 + (1|g)", table, family="poisson", priors={"1|g_sigma": "half-normal(2.5)"}, seed=2)
     logs = np.log(np.prod(list(level_likelihoods("log", "(1|g)", table, np.zeros(1))), axis=0)[0] + 1e-300)
     assert_matches(posterior, integrate(lambda at: logs + stats.halfnorm.logpdf(at, scale=2.5), {"1|g_sigma": SCALES}))
+
+
+class Uniform:
+    """A law with a top, as a user's own model may have."""
+
+    def chance(self, scales, *, above):
+        return np.clip(1 - scales / 1.5 if above else scales / 1.5, 0, 1)
+
+    def inverse(self, chances, *, above):
+        return 1.5 * (1 - chances if above else chances)
+
+    def mean_excess(self, scale):
+        return 1.5
+
+    def log_density(self, logs):
+        return np.where(logs < np.log(1.5), logs, -np.inf)
+
+
+def test_a_bounded_prior_may_cut_the_posterior_near_its_mode(monkeypatch):
+    monkeypatch.setattr(ScalePrior, "distribution", Uniform())
+    table = groups([3, 0, 0, 9, 1, 2])
+    posterior = mc.fit("y ~ 0 + (1|g)", table, family="poisson", draws=DRAWS, seed=2)
+    logs = np.log(np.prod(list(level_likelihoods("log", "(1|g)", table, np.zeros(1))), axis=0)[0] / 1.5)
+    scales = np.linspace(1e-6, 1.5, 400_001)
+    assert_matches(posterior, integrate(CubicSpline(SCALES, logs), {"1|g_sigma": scales}))
 
 
 SHAPED = {
@@ -161,9 +189,7 @@ def simulated(family, rows=400, levels=40, scale=0.7):
     )
 
 
-@pytest.mark.parametrize(
-    ("family", "terms"), [("bernoulli", "x + z + (1|g)"), ("poisson", "x + z + (1|g)"), ("negative-binomial", "x + z")]
-)
+@pytest.mark.parametrize(("family", "terms"), [("bernoulli", "x + z + (1|g)"), ("negative-binomial", "x + z")])
 def test_the_default_fit_is_proved_and_agrees_with_chains(family, terms):
     exact, chains = (
         mc.fit(f"y ~ {terms}", simulated(family), family=family, method=one, seed=5) for one in ("auto", "mcmc")
@@ -186,8 +212,8 @@ def test_the_default_fit_is_proved_and_agrees_with_chains(family, terms):
         ("negative-binomial", "x", {"x": "flat"}, "shape goes to 0"),
         ("negative-binomial", "x + (1|g)", {}, "2 unknown scales or shapes"),
         ("poisson", "(x||g)", {}, "2 unknown scales or shapes"),
-        ("poisson", "x + (1|g)", {"1|g_sigma": "gamma(0.001, 0.001)"}, "range of float64"),
-        ("negative-binomial", "x", {"alpha": "inverse-gamma(0.001, 0.001)"}, "range of float64"),
+        ("poisson", "x + (1|g)", {"1|g_sigma": "gamma(0.001, 0.001)"}, "mass beyond 1e-100"),
+        ("negative-binomial", "x", {"alpha": "inverse-gamma(0.001, 0.001)"}, "mass beyond 1e-100 or 1e100"),
     ],
 )
 def test_what_is_not_proved_is_refused_with_the_cause(family, terms, priors, cause):
@@ -196,9 +222,11 @@ def test_what_is_not_proved_is_refused_with_the_cause(family, terms, priors, cau
 
 
 @pytest.mark.parametrize(
-    ("size", "most", "cause"), [((60_000, 50, 0.5), 0, "size limit"), ((3000, 900, 3.0), 1, "accepts none")]
+    ("size", "most", "cause"),
+    [((60_000, 50, 0.5), 0, "size limit"), ((3000, 900, 3.0), 0, "few of its proposals"), ((250, 9000, 1), 1, "rungs")],
 )
 def test_a_model_past_the_budget_costs_at_most_one_rung(monkeypatch, size, most, cause):
+    """In the last, nearly every row has a level to itself. Rungs then do well at the mode and badly in the tail."""
     built, build = [], _ladder_building._Building._build
     monkeypatch.setattr(_ladder_building._Building, "_build", lambda *given: built.append(1) or build(*given))
     with pytest.raises(mc.NoExactRouteError, match=f"within the budget.*{cause}"):

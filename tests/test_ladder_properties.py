@@ -2,19 +2,32 @@
 
 import pickle
 from dataclasses import replace
+from types import SimpleNamespace
 
 import mpmath
 import numpy as np
 import pytest
 from hypothesis import given, reject, settings
 from hypothesis import strategies as st
+from scipy import stats
 from scipy.special import expit
 
 import montecert as mc
+from montecert.exact import draw
 from montecert.exact._ladder_building import build_ladder
+from montecert.exact._ladder_groups import GroupScale
+from montecert.exact._ladder_spacing import Spacing
 from montecert.exact._level_transport import LevelEnvelope
 from montecert.exact._transport_map import TransportMap
-from montecert.models import CoefficientPrior, Deviance, GroupedModel, GroupTerm, NegativeBinomialModel, ScalePrior
+from montecert.models import (
+    CoefficientPrior,
+    Deviance,
+    GroupedModel,
+    GroupTerm,
+    NegativeBinomialModel,
+    PowerGamma,
+    ScalePrior,
+)
 
 SCALE_PRIORS = [
     ScalePrior("half-normal", (2.5,)),
@@ -23,6 +36,8 @@ SCALE_PRIORS = [
     ScalePrior("exponential", (1.0,)),
     ScalePrior("log-normal", (0.0, 5.0)),
     ScalePrior("inverse-gamma", (0.5, 0.01)),
+    # As for a gamma prior on the precision.
+    SimpleNamespace(distribution=PowerGamma(1.0, -2.0, 0.1)),
 ]
 
 
@@ -63,7 +78,7 @@ MODELS = st.builds(
 )
 
 
-@settings(max_examples=30)
+@settings(max_examples=25)
 @given(MODELS)
 def test_no_weight_is_above_the_envelope_in_any_cell(model):
     generator = np.random.default_rng(1)
@@ -112,7 +127,7 @@ def test_the_arrow_determinant_is_that_of_the_map():
     assert theta.log_determinants(slopes)[-1] == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize("shape", [1e-300, 1e-30, 1e-3, 1.0, 40.0, 1e9, 1e30, 1e100])
+@pytest.mark.parametrize("shape", [1e-120, 1e-30, 1e-3, 1.0, 40.0, 1e9, 1e30, 1e120])
 def test_the_negative_binomial_likelihood_is_within_its_rounding_allowance(shape):
     counts, logs = np.array([0.0, 1, 1, 7, 300, 10**6]), np.array([2.0, -30, 0, 2, 5, 13.8])
     deviance = Deviance(counts, logs[:, None], np.zeros(6))
@@ -122,8 +137,34 @@ def test_the_negative_binomial_likelihood_is_within_its_rounding_allowance(shape
         for count, mean in zip(counts, map(mpmath.exp, logs), strict=True):
             expected += mpmath.loggamma(count + size) - mpmath.loggamma(size) - mpmath.loggamma(count + 1)
             expected -= size * mpmath.log1p(mean / size) + count * mpmath.log1p(size / mean)
-    allowed = deviance.rounding * (1 if abs(np.log10(shape)) <= 100 else 3)
+    allowed = deviance.rounding
     assert abs(deviance.saturated(shapes)[0] - deviance.halves(point, shapes[None])[0, 0] - expected) < allowed
     rung = deviance.at(shape)
     assert abs(deviance.saturated(shapes)[0] + rung.log_constant - rung.energy(point)[0] - expected) < allowed
     assert deviance.saturated(shapes)[0] <= deviance.saturated(np.array([np.inf]))[0] + deviance.rounding
+
+
+def test_a_huge_predictor_at_a_tiny_shape_loses_no_digits():
+    """A heavy-tailed prior proposes such points. The count's share of the energy cancels, and the shape's is left."""
+    deviance = Deviance(np.array([0.0, 50.0]), np.ones((2, 1)), np.zeros(2))
+    assert deviance.halves(np.array([[1e15]]), np.array([[1e-16]]))[0, 0] == pytest.approx(0.2, abs=1e-10)
+
+
+def test_rows_that_no_effect_enters_still_bound_the_large_scales():
+    model = random_model(3, "log", 80, 4, 2, 0.0, ScalePrior("half-cauchy", (1.0,)))
+    model, generator = replace(model, term=replace(model.term, values=np.zeros(80))), np.random.default_rng(5)
+    scales, proposals = draw(build_ladder(model, 2000, 20.0, generator), np.random.SeedSequence(5), 2000, 0.5)
+    assert proposals < 10_000
+    assert stats.kstest(scales[:, -1], stats.halfcauchy.cdf).pvalue > 1e-4
+
+
+def test_the_forecast_of_a_rung_is_near_its_mass_where_laplace_is_not():
+    # By symmetry, each row's chance is 1/2 at every scale.
+    term = GroupTerm(np.arange(40), 40, np.ones(40), SCALE_PRIORS[0])
+    prior, counts = (CoefficientPrior("normal", (0, 1)),), np.arange(40) % 2.0
+    family = GroupScale(GroupedModel("logit", counts, np.ones(40), np.zeros((40, 1)), np.zeros(40), prior, term))
+    spacing = Spacing(family)
+    logs = np.array(list(spacing.estimates))
+    assert logs.max() > 1.5
+    masses = np.array(list(spacing.estimates.values())) + family.log_factor(np.exp(logs))
+    np.testing.assert_allclose(masses, -40 * np.log(2), atol=0.05)

@@ -15,6 +15,8 @@ from montecert.rounding import Floats, Integers
 
 # Between two rungs.
 _CELLS = 64
+# No scale past the first, or below its inverse, is returned. Past the second, every weight has reached its limit.
+_LARGEST, _LIMIT = 1e100, 1e120
 
 
 class LadderEnvelope(Envelope):
@@ -60,7 +62,6 @@ class LadderEnvelope(Envelope):
             raise NoExactRouteError("the ladder has no finite bound in float64")
         check_reach(self.slices.log_share, masses)
         self.cumulative = np.cumsum(self.chances)
-        self._check_range()
 
     def _between(self, scales: Floats, stretches: Integers) -> tuple[Floats, Floats]:
         """How far each scale lies toward the later rung, and the log bound that far between the two rungs'."""
@@ -78,16 +79,6 @@ class LadderEnvelope(Envelope):
             for scales in (low, ((low**power + high**power) / 2) ** (1 / power), high)
         )
         return np.asarray(2 * middle - np.minimum(first, last))
-
-    def _check_range(self) -> None:
-        """Refuse a posterior with mass in the outermost cells, where float64 may not hold its draws."""
-        for cell in (0, len(self.chances) - 1):
-            if self.chances[cell] > 1e-12:
-                found = self.propose_in(np.random.default_rng(0), np.full(64, cell), np.full(64, np.nan))
-                if not math.log(self.chances[cell]) + found.log_weights.max() < math.log(1e-12):
-                    raise NoExactRouteError(
-                        "the scale or shape has posterior mass beyond the range of float64; narrow its prior"
-                    )
 
     def _mix(
         self, generator: np.random.Generator, scales: Floats, stretches: Integers, thresholds: Floats
@@ -118,9 +109,7 @@ class LadderEnvelope(Envelope):
         points, heights, work = np.zeros((count, self.family.dimension + 1)), np.empty(count), 0.0
         with np.errstate(over="ignore", under="ignore", divide="ignore"):
             scales = self.slices.scales(cells, open_uniform(generator, count))
-            scales = np.clip(
-                scales, np.maximum(self.slices.lows[cells], 1e-300), np.minimum(self.slices.highs[cells], 1e300)
-            )
+            scales = scales.clip(self.slices.lows[cells], self.slices.highs[cells]).clip(1 / _LIMIT, _LIMIT)
             heights[inner] = self.family.log_factor(scales[inner]) + self._between(scales[inner], stretches[inner])[1]
             for at, end, lean in zip(sides, self.ends, self.leans, strict=True):
                 heights[at] = end.log_height(scales[at]) + lean
@@ -143,7 +132,12 @@ class LadderEnvelope(Envelope):
 
     def propose(self, generator: np.random.Generator, thresholds: Floats) -> Proposals:
         cells = np.searchsorted(self.cumulative[:-1], generator.random(len(thresholds)), side="right")
-        return self.propose_in(generator, cells, thresholds)
+        found = self.propose_in(generator, cells, thresholds)
+        # Skipping such a draw would bias the rest.
+        accepted = found.points[thresholds < found.log_weights, -1]
+        if ((accepted > _LARGEST) | (accepted < 1 / _LARGEST)).any():
+            raise NoExactRouteError("the scale or shape has posterior mass beyond 1e-100 or 1e100; narrow its prior")
+        return found
 
     def spread(self, direction: Floats) -> Spread | None:
         return self.slices.spread(self.chances) if direction[-1] == 1 and not direction[:-1].any() else None

@@ -17,7 +17,7 @@ from montecert.models import CoefficientPrior, GroupedModel, NegativeBinomialMod
 
 # Few ladders have fewer rungs and ends than this.
 _FEWEST = 8
-# A rung's log bound may pass its estimate by this much more than the first one's before another route is tried.
+# A rung's log bound may pass what was expected by this much before another route is tried.
 _DISAPPOINTING = 3.0
 
 
@@ -27,15 +27,22 @@ class _Building:
         builders = [builder for builder in family.builders if builder.most_rungs >= _FEWEST]
         if not builders:
             raise CostError("is past its size limit")
-        if (least := min(map(self._least, builders))) > budget:
-            raise CostError(f"would need at least {duration(least)}")
+        self.loss = 0.0
+        self._affordable(builders)
         self.spacing = Spacing(family)
-        self.builders, self.first = self._try_builders(builders, generator)
+        self.loss = self.spacing.least_loss
+        self.builders, self.first = self._try_builders(self._affordable(builders), generator)
         self.envelopes = {self.spacing.peak: self.first.envelope}
         self.spacing.bounds[self.spacing.peak] = self.first.envelope.log_bound
 
     def _least(self, builder: Builder) -> float:
-        return _FEWEST * builder.setup + self.draws * builder.least
+        return _FEWEST * builder.setup + self.draws * builder.least * math.exp(min(self.loss, 12.0))
+
+    def _affordable(self, builders: list[Builder]) -> list[Builder]:
+        if (least := min(map(self._least, builders))) > self.budget:
+            cause = "would accept few of its proposals, and " if self.loss > 1 else ""
+            raise CostError(f"{cause}would need at least {duration(least)}")
+        return [builder for builder in builders if self._least(builder) <= self.budget]
 
     def _build(self, builder: Builder, log: float) -> Envelope:
         self.spent += builder.setup
@@ -65,7 +72,7 @@ class _Building:
     def _add(self, log: float) -> None:
         """Build a rung, or give up its place."""
         spacing = self.spacing
-        hoped = spacing.estimates[log] + spacing.bounds[spacing.peak] - spacing.estimates[spacing.peak]
+        (hoped,) = spacing.expected([log])
         for builder in self.builders:
             bound = spacing.bounds.get(log, math.inf)
             if bound < hoped + _DISAPPOINTING or self.spent + builder.setup > self.budget:
@@ -82,9 +89,11 @@ class _Building:
     def ladder(self, hidden: int) -> LadderEnvelope:
         """Build the rungs that look best, and look again with their true bounds, until no more are wanted."""
         ends, builder, sampling = self.family.ends(), self.builders[0], self.draws * self.first.work
-        price = float(np.clip(builder.setup / sampling, 0.005, 0.08))
+        price = float(np.clip(builder.setup / sampling, 0.005, 0.2))
         while True:
-            chosen, ratio = self.spacing.cheapest(ends, self.spacing.refine(ends), price)
+            total = self.spacing.refine(ends)
+            chosen, ratio = self.spacing.cheapest(ends, total, price)
+            ratio *= math.exp(min(total - self.spacing.ideal(), 20.0))
             missing = [log for log in chosen if log not in self.envelopes]
             work = self.spent + len(missing) * builder.setup + ratio * sampling
             if ratio > 1e6:
@@ -97,7 +106,8 @@ class _Building:
                 return LadderEnvelope(
                     self.family, [Rung(math.exp(log), self.envelopes[log]) for log in chosen], ends, hidden
                 )
-            for log in missing:
+            # Bad news comes early if the rungs that matter most are built first, a few at a time.
+            for log in self.spacing.heaviest_first(missing)[: len(self.envelopes)]:
                 self._add(log)
 
 

@@ -11,12 +11,14 @@ from montecert.exact import _work
 from montecert.exact._envelope import Proposals
 from montecert.exact._level_transport import LevelEnvelope
 from montecert.exact._rungs import Builder, End, Family, Rung, in_batches
-from montecert.models import GroupedModel, LevelSum, ShiftedRidge
+from montecert.models import GroupedModel, LevelSum, RidgeSum, ShiftedRidge
 from montecert.rounding import FUNCTION_ERROR, Floats, Integers, sum_error
 
 _LOG_ROOT_TAU = math.log(2 * math.pi) / 2
 # The share of the effects' prior precision that is given up to absorb the rounding of their tilts.
 _SLACK = 1e-7
+# A row costs a rung at least about this many nats of acceptance, times its leverage and its argument's variance.
+_LOSS = 0.005
 
 
 class _SmallScales(End):
@@ -52,6 +54,27 @@ class _SmallScales(End):
         return Proposals(np.hstack([found.points, effects.T]), found.log_weights + ratios, found.work)
 
 
+def _unscaled(model: GroupedModel) -> tuple[LevelSum, LevelSum]:
+    """What bounds the posterior at every large scale, and the likelihood that this leaves out."""
+    confined = model.confined
+    kept, dropped = model.split_likelihood(confined)
+    # The effects that are not confined stand in it divided by the scale.
+    return model.with_priors(kept, np.where(confined, 0.0, 1.0)), dropped
+
+
+def _check_priors(model: GroupedModel) -> None:
+    """Refuse, before any rung is built, priors that leave the bound for large scales without a finite mass."""
+    if all(prior.law in ("normal", "laplace") for prior in model.priors):
+        return
+    try:
+        _unscaled(model)[0].convex_part().first_guess()
+    except NoExactRouteError as error:
+        raise NoExactRouteError(
+            "no bound is proved as the scale goes to infinity unless the intercept, and every other coefficient "
+            "that the group effects can absorb, has a normal or Laplace prior"
+        ) from error
+
+
 class _LargeScales(End):
     """An effect that its rows confine has its prior bounded by the peak; any other has its likelihood bounded by 1."""
 
@@ -59,18 +82,8 @@ class _LargeScales(End):
 
     def __init__(self, model: GroupedModel) -> None:
         self.confined, self.columns = model.confined, len(model.priors)
-        kept, self.dropped = model.split_likelihood(self.confined)
-        # The other effects stand in the target divided by the scale.
-        target = model.with_priors(kept, np.where(self.confined, 0.0, 1.0))
-        try:
-            self.envelope = LevelEnvelope(target, *target.convex_part().laplace())
-        except NoExactRouteError as error:
-            if all(prior.law in ("normal", "laplace") for prior in model.priors):
-                raise
-            raise NoExactRouteError(
-                "no bound is proved as the scale goes to infinity unless the intercept, and every other coefficient "
-                "that the group effects can absorb, has a normal or Laplace prior"
-            ) from error
+        target, self.dropped = _unscaled(model)
+        self.envelope = LevelEnvelope(target, *target.convex_part().laplace())
         self.rounding = self.envelope.rounding
 
     def log_height(self, scales: Floats) -> Floats:
@@ -95,11 +108,12 @@ class GroupScale(Family):
     power, rounding = -2.0, 0.0
 
     def __init__(self, model: GroupedModel) -> None:
+        _check_priors(model)
         self.model, self.law, self.levels = model, model.term.prior.distribution, model.term.levels
         self.dimension, self.guess = model.dimension - 1, -math.log(float(np.abs(model.term.values).mean()) or 1.0)
         self.energy_work = _work.direction(self.levels) / 10
         rows, columns = model.likelihood.rows + self.dimension, len(model.priors)
-        setup, least = _work.rung(_work.transport_setup(rows, columns)), _work.level_least(rows, columns)
+        setup, least = _work.level_rung(rows, columns, self.levels), _work.level_least(rows, columns, self.levels)
         self.builders = (Builder(LevelEnvelope, setup, least, _work.MOST_TRANSPORT_ROWS // rows),)
 
     def target(self, scale: float) -> LevelSum:
@@ -111,6 +125,12 @@ class GroupScale(Family):
     def energies(self, points: Floats, scales: Floats) -> Floats:
         return np.asarray((points[:, -self.levels :] ** 2).sum(axis=1) / (2 * scales**2))
 
+    def forecast(self, target: RidgeSum, centre: Floats, basis: Floats) -> tuple[float, float]:
+        weights = [ridge.stand_in(ridge.moves(centre[:, None]))[2] for ridge in target.ridges]
+        # The likelihood's ridges come first.
+        rows = list(zip(weights, target.variances(weights), strict=True))[: len(self.model.likelihood.ridges)]
+        loss = sum(float((weight * variance * np.minimum(variance, 4.0)).sum()) for weight, variance in rows)
+        return cast(LevelSum, target).laplace_error(centre, basis), _LOSS * loss
+
     def ends(self) -> tuple[End, End]:
-        large = _LargeScales(self.model)
-        return _SmallScales(self.model), large
+        return _SmallScales(self.model), _LargeScales(self.model)

@@ -32,9 +32,9 @@ class Dispersion(Family):
             raise NoExactRouteError("the counts are too large, or too many, for float64")
         rows, size = len(self.deviance.design) + self.dimension, self.dimension
         self.energy_work = _work.deviances(rows, len(self.deviance.distinct), size)
-        tall = Builder(EllipsoidEnvelope, _work.rung(_work.ellipsoid_setup(rows, size)), self.energy_work, 1000)
+        tall = Builder(EllipsoidEnvelope, _work.ellipsoid_rung(rows, size), self.energy_work, 1000)
         least, most = self.energy_work + _work.transport_least(rows, size), _work.MOST_TRANSPORT_ROWS // rows
-        wide = Builder(TransportEnvelope, _work.rung(_work.transport_setup(rows, size)), least, most)
+        wide = Builder(TransportEnvelope, _work.transport_rung(rows, size), least, most)
         self.builders = (tall, wide) if size <= _work.MOST_ELLIPSOID_COEFFICIENTS else (wide,)
 
     def target(self, scale: float) -> RidgeSum:

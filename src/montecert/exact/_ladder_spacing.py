@@ -1,6 +1,7 @@
 """Choose the scales at which a ladder has rungs. The choice affects speed, never validity."""
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
@@ -28,7 +29,7 @@ def end_slices(family: Family, end: End, scale: float, side: int) -> tuple[Slice
 
 
 class Spacing:
-    """Candidate rungs by their log scale, each with Laplace's estimate of its log mass."""
+    """Candidate rungs by their log scale, each with an estimate of its log mass."""
 
     def __init__(self, family: Family) -> None:
         self.family = family
@@ -36,6 +37,7 @@ class Spacing:
         self.estimates: dict[float, float] = {}
         # The log bounds of the rungs that have been built.
         self.bounds: dict[float, float] = {}
+        self._losses: dict[float, float] = {}
         self._tried: set[float] = set()
         self._gaps: dict[tuple[float, float], tuple[Floats, Floats, Floats]] = {}
         self._ends: dict[tuple[float, int], float] = {}
@@ -45,18 +47,27 @@ class Spacing:
         self.peak = round(1024 * float(np.clip(np.clip(family.guess, low, high), -_LAST_RUNG, _LAST_RUNG))) / 1024
         self._estimate(self.peak)
         self._tried.add(self.peak)
+        self.peak = self._climb(self._height)
+        # The envelope's own peak lies elsewhere if rungs lose more there.
+        self.least_loss = self._lossy_height(self._climb(self._lossy_height)) - self._height(self.peak)
+
+    def _climb(self, height: Callable[[float], float]) -> float:
+        top = self.peak
         for step in (1.0, 0.5, 0.25):
-            while max(heights := [self._height(self.peak + move) for move in (0, -step, step)]) > heights[0] + 0.05:
-                self.peak += step if heights[2] > heights[1] else -step
+            while max(heights := [height(top + move) for move in (0, -step, step)]) > heights[0] + 0.05:
+                top += step if heights[2] > heights[1] else -step
+        return top
 
     def _estimate(self, log: float) -> None:
         target = self.family.target(math.exp(log))
         start = self.fits[min(self.fits, key=lambda other: abs(other - log))] if self.fits else None
         centre, basis = target.laplace(start)
+        correction, loss = self.family.forecast(target, centre, basis)
         estimate = target.log_constant - float(target.energy(centre[:, None])[0]) + target.log_volume(basis)
-        if not math.isfinite(estimate):
+        estimate += target.dimension * math.log(2 * math.pi) / 2 + correction
+        if not math.isfinite(estimate + loss):
             raise NoExactRouteError("the posterior has no mode within the range of float64")
-        self.fits[log], self.estimates[log] = (centre, basis), estimate + target.dimension * math.log(2 * math.pi) / 2
+        self.fits[log], self.estimates[log], self._losses[log] = (centre, basis), estimate, loss
 
     def _add(self, log: float) -> bool:
         """Try a new candidate, and say whether there now is one more."""
@@ -76,11 +87,19 @@ class Spacing:
         weight = self.family.log_factor(np.exp(logs)) + self.family.law.log_density(logs)
         return self.estimates.get(log, -math.inf) + float(weight[0])
 
-    def _expected(self) -> tuple[list[float], Floats]:
-        """The candidates in order, and the log bounds that they have or are likely to get."""
-        logs, built = sorted(self.estimates), sorted(self.bounds)
-        losses = np.interp(logs, built, [self.bounds[log] - self.estimates[log] for log in built])
-        return logs, np.array([self.estimates[log] for log in logs]) + losses
+    def _lossy_height(self, log: float) -> float:
+        return self._height(log) + self._losses.get(log, 0.0)
+
+    def expected(self, logs: list[float]) -> Floats:
+        """The log bounds that these candidates have, or are likely to get."""
+        built = sorted(self.bounds)
+        here, there = (np.array([self.estimates[log] + self._losses[log] for log in some]) for some in (logs, built))
+        return np.asarray(here + np.interp(logs, built, [self.bounds[log] for log in built] - there))
+
+    def heaviest_first(self, logs: list[float]) -> list[float]:
+        """The candidates, in falling order of the envelope's likely height there."""
+        heights = self.expected(logs) + [self._height(log) - self.estimates[log] for log in logs]
+        return [logs[at] for at in np.argsort(-heights)]
 
     def _gap(self, low: float, high: float) -> tuple[Floats, Floats, Floats]:
         """Evenly spread scales between two candidates, with the log of their prior share and of their factor."""
@@ -103,20 +122,22 @@ class Spacing:
         rows = np.array([self._gap(*pair) for pair in pairwise(logs)]).reshape(-1, 3, _POINTS)
         return np.exp(self.family.power * np.array(logs)), rows[:, 0] ** self.family.power, rows[:, 1], rows[:, 2]
 
+    def _smooth(self, logs: list[float], masses: Floats) -> Floats:
+        """The posterior's log mass on each gap, if the candidates' targets have these log masses."""
+        heights = masses + self.family.log_factor(np.exp(logs))
+        inside = heights[:-1, None] + (np.arange(_POINTS) + 0.5) / _POINTS * np.diff(heights)[:, None]
+        return np.asarray(np.logaddexp.reduce(self._grid(logs)[2] + inside, axis=1))
+
     def refine(self, ends: tuple[End, End]) -> float:
         """Add candidates until a ladder with all of them would waste little. Gives that ladder's log mass."""
         while True:
-            logs, bounds = self._expected()
+            bounds = self.expected(logs := sorted(self.estimates))
             knots, powers, shares, factors = self._grid(logs)
             along = (powers - knots[:-1, None]) / np.diff(knots)[:, None]
             gaps = np.logaddexp.reduce(shares + factors + bounds[:-1, None] + along * np.diff(bounds)[:, None], axis=1)
-            heights = bounds + self.family.log_factor(np.exp(logs))
-            smooth = heights[:-1, None] + (np.arange(_POINTS) + 0.5) / _POINTS * np.diff(heights)[:, None]
             outer = np.array([self._end(ends, logs[-side], bounds[-side], side) for side in (0, 1)])
             total = float(np.logaddexp.reduce(np.r_[gaps, outer]))
-            wastes = np.exp(gaps - total) * -np.expm1(
-                np.minimum(np.logaddexp.reduce(shares + smooth, axis=1) - gaps, 0)
-            )
+            wastes = np.exp(gaps - total) * -np.expm1(np.minimum(self._smooth(logs, bounds) - gaps, 0))
             fresh = [
                 (low + high) / 2 for (low, high), waste in zip(pairwise(logs), wastes, strict=True) if waste > _WASTE
             ]
@@ -126,9 +147,19 @@ class Spacing:
             if not sum(map(self._add, fresh)):
                 return total
 
+    def ideal(self) -> float:
+        """The log mass of an envelope that would accept as often at every scale as the peak's rung does."""
+        logs = sorted(self.estimates)
+        masses = np.array([self.estimates[log] for log in logs]) + self.bounds[self.peak] - self.estimates[self.peak]
+        # Past the outer candidates, the likelihood is taken to stay as it is.
+        low, high = np.exp([logs[0], logs[-1]])
+        outer = Slices(self.family.law, np.array([0.0, high]), np.array([low, math.inf])).log_share
+        outer += masses[[0, -1]] + self.family.log_factor(np.array([low, high]))
+        return float(np.logaddexp.reduce(np.r_[self._smooth(logs, masses), outer]))
+
     def cheapest(self, ends: tuple[End, End], total: float, price: float) -> tuple[list[float], float]:
         """The rungs that make least the mass over exp(total), plus a price for each new one; and that ratio."""
-        logs, bounds = self._expected()
+        bounds = self.expected(logs := sorted(self.estimates))
         knots, powers, shares, factors = self._grid(logs)
         prices = np.array([_WASTE / 2 if log in self.bounds else price for log in logs])
         first, last = (

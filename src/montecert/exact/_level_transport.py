@@ -94,13 +94,15 @@ class LevelEnvelope(TransportEnvelope):
     """For a `LevelSum`, or for a sum of `ShiftedRidge`s whose effects follow the targets given to `propose_at`."""
 
     batch_size, block_size = 2**19, 2**16
+    # A ladder's rungs share out each batch.
+    most_points = 512
 
     def _quadratic_rows(self, mapped: list[TiltedRows]) -> list[Mask]:
         return [np.zeros(len(rows.ridge), bool) for rows in mapped]
 
     def _equip(self, blocks: list[RowMaps]) -> None:
         self.maps = [(LevelMap if isinstance(blocks[0].rows.ridge, LevelRidge) else ShiftedMap)(blocks)]
-        self.pass_work = _work.data_pass(self.target)
+        self.point_work = _work.data_pass(self.target) + _work.level_search(self.dimension)
 
     def _weigh(
         self, theta: TransportMap, groups: list[Solved], targets: Floats, thresholds: Floats
@@ -108,4 +110,4 @@ class LevelEnvelope(TransportEnvelope):
         """The exact log weights: with so many dimensions, cheap bounds on the determinant would decide few."""
         rise = self.target.energy(np.hstack([group.points for group in groups])) - self.target.origin_energy
         determinants = np.concatenate([theta.log_determinants(group.slopes) for group in groups])
-        return self._base(targets) - rise - determinants, len(rise) * (self.pass_work + theta.determinant_work)
+        return self._base(targets) - rise - determinants, len(rise) * (self.point_work + theta.determinant_work)

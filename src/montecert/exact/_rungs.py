@@ -81,6 +81,13 @@ class Family(ABC):
     def energies(self, points: Floats, scales: Floats) -> Floats:
         """The energy of each row of `points`, at the scales in the matching column of `scales`."""
 
+    def forecast(self, target: RidgeSum, centre: Floats, basis: Floats) -> tuple[float, float]:
+        """What to add to Laplace's estimate of a target's log mass, and a low guess at -log of its rung's acceptance.
+
+        They steer the choice of rungs, and no proof uses them.
+        """
+        return 0.0, 0.0
+
     @abstractmethod
     def ends(self) -> tuple[End, End]:
         """The bounds as the scale goes to 0 and to infinity."""

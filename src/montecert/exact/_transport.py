@@ -58,6 +58,7 @@ class TransportEnvelope(Envelope):
     method = "transport"
     # Rows times points: in a batch, which shares its reads of the tables, and in one block of it.
     batch_size, block_size = 2**21, 2**18
+    most_points = 8192
     facts = (
         "the energy is a sum of convex rows, and of heavy-tailed priors that are bounded by their peaks",
         "each row's inequality holds on every cell and along both tails, with rounding absorbed",
@@ -114,7 +115,7 @@ class TransportEnvelope(Envelope):
         masks = self._quadratic_rows(mapped)
         tame = sum(int(mask.sum()) for mask in masks)
         height = sum(map(len, masks)) - tame + (dimension**2 if tame else 0)
-        self.batch = int(np.clip(self.batch_size // height, 64, 8192))
+        self.batch = int(np.clip(self.batch_size // height, 64, self.most_points))
         blocks: list[RowMaps] = []
         for whole, mask in zip(mapped, masks, strict=True):
             for quadratic in set(mask.tolist()):

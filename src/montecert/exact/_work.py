@@ -48,12 +48,12 @@ def transport_least(rows: int, dimension: int) -> float:
 
 def level_map(rows: int, columns: int) -> float:
     """One evaluation of Theta, where each row has one group effect besides its `columns` coefficients."""
-    return transport_map(rows, columns) + 2 * rows * _ELEMENT
+    return transport_map(rows, columns) + 8 * rows * _ELEMENT
 
 
 def level_product(rows: int, columns: int) -> float:
     """One product with its Jacobian."""
-    return transport_product(rows, columns) + rows * _ELEMENT / 2
+    return transport_product(rows, columns) + rows * _ELEMENT
 
 
 def level_determinant(rows: int, columns: int, levels: int) -> float:
@@ -61,19 +61,34 @@ def level_determinant(rows: int, columns: int, levels: int) -> float:
     return rows * columns * (_ELEMENT / 2 + columns * _MULTIPLY / 2) + marginal(levels, columns)
 
 
-def level_least(rows: int, columns: int) -> float:
+def level_search(dimension: int) -> float:
+    """A proposal's share of its batch's overhead, and its passes over its own coordinates."""
+    return (3000 + 150 * dimension) * _ELEMENT
+
+
+def level_least(rows: int, columns: int, levels: int) -> float:
     """A proposal on the easiest data."""
-    return 4 * level_map(rows, columns) + level_determinant(rows, columns, 0)
+    return 5 * level_map(rows, columns) + level_determinant(rows, columns, levels) + level_search(columns + levels)
+
+
+def level_rung(rows: int, columns: int, levels: int) -> float:
+    """A ladder's rung with group effects. A row's table is the longer, the more leverage the row has."""
+    return transport_rung(rows, columns) + rows * ((columns + levels) / rows) ** 0.4 * 120_000 * _ELEMENT
+
+
+def transport_rung(rows: int, dimension: int) -> float:
+    """A rung's envelope, the search for its place, and its share of each batch's overhead."""
+    return transport_setup(rows, dimension) + 0.02
+
+
+def ellipsoid_rung(rows: int, dimension: int) -> float:
+    """The same for an ellipsoid, which for a rung's skewed rows takes all its bands."""
+    return ellipsoid_setup(rows, dimension) + rows * 5000 * _ELEMENT + 0.025
 
 
 def deviances(rows: int, counts: int, dimension: int) -> float:
     """A negative binomial deviance at three shapes, and the saturated likelihood, with `counts` distinct counts."""
-    return rows * (20 * _ELEMENT + dimension * _MULTIPLY) + counts * 40 * _ELEMENT
-
-
-def rung(setup: float) -> float:
-    """A rung of a ladder: its envelope, the search for its place, and its share of each batch's overhead."""
-    return setup + 0.015
+    return rows * (28 * _ELEMENT + dimension * _MULTIPLY) + counts * 60 * _ELEMENT
 
 
 def ellipsoid_setup(rows: int, dimension: int) -> float:

@@ -80,7 +80,7 @@ def compute(tree: ast.expr, lookup: Callable[[str], Any], functions: dict[str, C
             case ast.BoolOp(operator, values):
                 return reduce(_OPERATORS[type(operator)], map(number, values))
             case ast.Compare(left, operators, rest) if all(type(one) in _OPERATORS for one in operators):
-                return reduce(np.logical_and, map(compare, [left, *rest], operators, rest))
+                return reduce(np.logical_and, map(compare, [left, *rest], operators, rest, strict=False))
             case ast.Call(function, arguments, keywords):
                 name = ast.unparse(function)
                 if name.removeprefix("np.") not in functions:

@@ -71,12 +71,13 @@ class GroupedModel:
         return LevelRidge(ridge.shape, design, ridge.offset, ridge.weight, ridge.tilt, index, loading, self.term.levels)
 
     def split_likelihood(self, levels: Mask) -> tuple[LevelSum, LevelSum]:
-        """The likelihood with only the rows of the chosen levels, and with only the others."""
-        whole, parts = self.likelihood, []
-        for chosen in (levels, ~levels):
-            ridges = (ridge[chosen[ridge.index]] for ridge in whole.level_ridges)
-            parts.append(replace(whole, ridges=tuple(filter(len, ridges))))
-        return parts[0], parts[1]
+        """The likelihood of the rows that no effect enters but those of the chosen levels, and that of the rest."""
+        whole, kept, rest = self.likelihood, [], []
+        for ridge in whole.level_ridges:
+            chosen = levels[ridge.index] | (ridge.loading[:, 0] == 0)
+            kept.append(ridge[chosen])
+            rest.append(ridge[~chosen])
+        return replace(whole, ridges=tuple(filter(len, kept))), replace(whole, ridges=tuple(filter(len, rest)))
 
     def with_priors(self, likelihood: LevelSum, precisions: Floats) -> LevelSum:
         """A likelihood times the coefficients' prior and exp(-precision effect^2 / 2) for each level."""

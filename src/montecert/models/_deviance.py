@@ -9,13 +9,15 @@ import numpy as np
 from montecert.models._likelihoods import assemble, binomial_rows, merge_rows, sum_rows
 from montecert.models._ridge_sum import RidgeSum
 from montecert.models._ridges import TILE
-from montecert.models._shapes import Softplus
 from montecert.models._stirling import stirling_error
 from montecert.rounding import UNIT, Floats
 
+# Past this linear predictor a row's energy is linear to all digits, and below it no mean over a shape overflows.
+_STRAIGHT = 400.0
+
 
 class Deviance:
-    """The log likelihood is `saturated` less `halves`."""
+    """The log likelihood is `saturated` less `halves`, for shapes from 1e-120 to 1e120."""
 
     def __init__(self, counts: Floats, design: Floats, offset: Floats) -> None:
         self.design, self.offset, self.totals, self.copies = merge_rows(design, offset, counts, np.ones_like(counts))
@@ -43,14 +45,18 @@ class Deviance:
 
     def halves(self, points: Floats, shapes: Floats) -> Floats:
         """Half the deviance at each column of `points`, for each shape in that column of `shapes`."""
-        total, logs = -self._total(_least, shapes), np.log(shapes)
+        total, inverses = -self._total(_least, shapes), 1 / shapes
         step = max(32, TILE // max(1, points.shape[1]))
         for start in range(0, len(self.design), step):
             rows = slice(start, start + step)
             predictor = self.design[rows] @ points + self.offset[rows, None]
+            if predictor.max(initial=0.0) > _STRAIGHT:
+                total += shapes * (self.copies[rows] @ np.maximum(predictor - _STRAIGHT, 0.0))
+                np.minimum(predictor, _STRAIGHT, out=predictor)
             total -= self.totals[rows] @ predictor
-            for result, shape, log in zip(total, shapes, logs, strict=True):
-                terms = Softplus().value(predictor - log)
+            means = np.exp(predictor, out=predictor)
+            for result, shape, inverse in zip(total, shapes, inverses, strict=True):
+                terms = np.log1p(means * inverse)
                 result += self.totals[rows] @ terms + shape * (self.copies[rows] @ terms)
         return total
 
@@ -70,6 +76,5 @@ def _saturation(counts: Floats, shapes: Floats) -> Floats:
 
 
 def _least(counts: Floats, shapes: Floats) -> Floats:
-    """The least over t of (count + shape) softplus(t - log shape) - count t."""
-    logs = np.log(counts)
-    return np.asarray((counts + shapes) * Softplus().value(logs - np.log(shapes)) - counts * logs)
+    """The least over t of (count + shape) log(1 + exp(t) / shape) - count t."""
+    return np.asarray((counts + shapes) * np.log1p(counts / shapes) - counts * np.log(counts))

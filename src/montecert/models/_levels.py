@@ -141,6 +141,18 @@ class LevelSum(RidgeSum):
         step = super().solve(square, first - rest @ means)
         return np.concatenate([step, rest / diagonal[:, 0] - means @ step])
 
+    def laplace_error(self, centre: Floats, basis: Floats) -> float:
+        """Roughly what Laplace's method misses of the log mass, by quadrature along each effect in turn."""
+        # The nodes crowd around the mode, since a level of all successes or all failures has a wall near it.
+        steps, step = np.linspace(-4.7, 4.7, 33, retstep=True)
+        diagonal, rises = _parts(basis)[2], np.zeros((self.level_ridges[0].levels, len(steps)))
+        for ridge in self.level_ridges:
+            moves = ridge.moves(centre[:, None])
+            nodes = moves + ridge.loading * diagonal[ridge.index] * (0.15 * np.sinh(steps))
+            cells = ridge.index[:, None] * len(steps) + np.arange(len(steps))
+            rises.flat += np.bincount(cells.ravel(), (ridge.value(nodes) - ridge.value(moves)).ravel(), rises.size)
+        return float(np.log(np.exp(-rises) @ np.cosh(steps) * (0.15 * step / np.sqrt(2 * np.pi))).sum())
+
     def first_guess(self) -> tuple[Floats, Floats]:
         basis = self.whitening([ridge.weight for ridge in self.ridges])
         whitened = self.moved(np.zeros(self.dimension), basis).ridges

@@ -56,7 +56,8 @@ def fit(
         link: The link function, if not the family's default, such as "probit".
         priors: Text for each name, such as {"sigma": "half-normal(5)"}. "*" covers the other coefficients.
         draws: How many draws to make. MCMC may make more, to pass its diagnostics.
-        method: "auto", "mcmc", "exact" for the cheapest exact route, or "transport", "ellipsoid" or "variance-boxes".
+        method: "auto", "mcmc", "exact" for the cheapest exact route, or one by name: "transport", "ellipsoid",
+            "variance-boxes" or "ladder".
         confidence: The chance that all the listed certificates hold.
         seed: Fixes the draws. Without one, a fresh seed is made and recorded.
         chains: How many chains to run, a multiple of 4. It selects MCMC.
