@@ -1,11 +1,13 @@
 """Sums, products and quotients of intervals. Every result carries the faults of its operands."""
 
 import functools
+from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
-from montecert.intervals._interval import Array, Faults, Interval, either, is_float, jump, outward, signed
+from montecert.intervals._interval import Array, Faults, Interval, at_both, either, is_float, jump, outward, signed
 
 
 def point(array: Array) -> Interval:
@@ -57,12 +59,22 @@ def negate(value: Interval) -> Interval:
     return Interval(lower, lower if value.exact else -value.lower, value.faults)
 
 
+def _traced_once(rule: Callable[[Interval, Interval], Interval]) -> Callable[[Interval, Interval], Interval]:
+    """A rule that reads only ends. Tracing it for each step would take as long as compiling the program."""
+    compiled = jax.jit(rule)
+    return lambda *operands: compiled(*(Interval(one.lower, one.upper) for one in operands))
+
+
+@_traced_once
+def _sum(first: Interval, second: Interval) -> Interval:
+    bounds = outward(first.lower + second.lower, first.upper + second.upper)
+    return signed(bounds, first.lower >= -second.lower, first.upper <= -second.upper)
+
+
 def add(first: Interval, second: Interval) -> Interval:
     """x + y."""
-    bounds = outward(first.lower + second.lower, first.upper + second.upper)
-    bounds = signed(bounds, first.lower >= -second.lower, first.upper <= -second.upper)
     clash = either(*(both(may_be(first, end), may_be(second, -end)) for end in (jnp.inf, -jnp.inf)))
-    return bounds.marked(first.faults, second.faults, Faults(undefined=clash))
+    return _sum(first, second).marked(first.faults, second.faults, Faults(undefined=clash))
 
 
 def subtract(first: Interval, second: Interval) -> Interval:
@@ -80,23 +92,29 @@ def spanned(corners: list[Array], budget: float) -> Interval:
     return outward(functools.reduce(jnp.minimum, corners), functools.reduce(jnp.maximum, corners), budget)
 
 
-def multiply(first: Interval, second: Interval) -> Interval:
-    """x * y. An infinite end stands for ever larger numbers, so its product with zero is zero."""
+@_traced_once
+def _product(first: Interval, second: Interval) -> Interval:
     corners = [jnp.where((one == 0) | (other == 0), 0, one * other) for one in ends(first) for other in ends(second)]
     negative = ((first.lower < 0) & (second.upper > 0)) | ((first.upper > 0) & (second.lower < 0))
     positive = ((first.lower < 0) & (second.lower < 0)) | ((first.upper > 0) & (second.upper > 0))
-    clash = either(both(first.faults.infinite, second.holds(0)), both(second.faults.infinite, first.holds(0)))
-    bounds = signed(spanned(corners, 2), ~negative, ~positive)
-    return bounds.marked(first.faults, second.faults, Faults(undefined=clash))
+    return signed(spanned(corners, 2), ~negative, ~positive)
+
+
+def multiply(first: Interval, second: Interval) -> Interval:
+    """x * y. An infinite end stands for ever larger numbers, so its product with zero is zero."""
+    pairs = (first, second), (second, first)
+    clash = either(*(one.faults.infinite & other.holds(0) for one, other in pairs if one.faults.infinite is not None))
+    return _product(first, second).marked(first.faults, second.faults, Faults(undefined=clash))
 
 
 def reciprocal(value: Interval) -> Interval:
     """1 / x."""
     nonnegative, nonpositive = value.lower >= 0, value.upper <= 0
     straddles = nonnegative == nonpositive
-    lower = jnp.where(straddles | (value.upper == 0), -jnp.inf, 1 / value.upper)
-    upper = jnp.where(straddles | (value.lower == 0), jnp.inf, 1 / value.lower)
-    bounds = signed(outward(lower, upper), nonnegative, nonpositive)
+    least, most = at_both(lax.reciprocal, value.upper, value.lower)
+    lower = jnp.where(straddles | (value.upper == 0), -jnp.inf, least)
+    upper = jnp.where(straddles | (value.lower == 0), jnp.inf, most)
+    bounds = signed(outward(lower, upper), nonnegative & ~nonpositive, nonpositive & ~nonnegative)
     return bounds.marked(value.faults, Faults(undefined=value.holds(0)))
 
 

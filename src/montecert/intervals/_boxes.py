@@ -38,6 +38,9 @@ def _floats(leaf: Any, name: str) -> Array:
         raise InputError(f"The {name} bounds must be real numbers, not {array.dtype}.")
     if not isinstance(array, np.ndarray):
         return array
+    if _is_table(leaf) and array.dtype == np.float64 and (np.abs(array) >= 2**53).any():
+        # NumPy has rounded any large integer that stood beside a float.
+        array = np.array(leaf, object)
     if array.dtype in (np.float64, np.float32):
         # A new view, of which JAX cannot hold a float32 copy.
         return array.view()

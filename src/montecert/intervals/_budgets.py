@@ -1,8 +1,17 @@
 """The error allowed to each of XLA's elementary functions. These figures are measured, not proved."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+import jaxlib
 import numpy as np
+from jax import lax
+from numpy.typing import NDArray
+
+from montecert.errors import EnvelopeError
 
 # In units of eps times the result, for float32 and float64. Each is over twice the worst error found: once for the
 # value at an end, and once for a value inside, since the kernels are not monotone.
@@ -23,11 +32,6 @@ _BUDGETS = {
     "lgamma": (128, 128),
     "digamma": (64, 64),
 }
-
-
-def budget(name: str, dtype: Any) -> int:
-    """The pad for a function's result, in eps."""
-    return _BUDGETS[name][np.dtype(dtype) == np.float64]
 
 
 # For float32 and float64, a point of large error and the true value there. The argument of pow is (x, x), and that of
@@ -65,3 +69,49 @@ WORST_POINTS = {
     "bessel_i0e": ((0.0038503334, 0.9961607617), (2.07471617819936e-09, 0.9999999979252838)),
     "bessel_i1e": ((7.242576, 0.1401816016), (-6.880630140339136, -0.14336060791789929)),
 }
+_KERNELS = {"log2": jnp.log2, "pow": lambda x: lax.pow(x, x), "atan2": lambda x: lax.atan2(x, 1 - x)}
+# Enough for XLA to use vector instructions.
+LENGTH = 256
+
+
+def setting(dtype: Any) -> str:
+    """What a self-test vouches for."""
+    return f"jaxlib {jaxlib.__version__} on {jax.default_backend()} in {dtype}"
+
+
+def distrust(dtype: Any, subject: str) -> EnvelopeError:
+    """The failure of a self-test."""
+    return EnvelopeError(f"No bound can be trusted: {setting(dtype)} failed the self-test of {subject}.")
+
+
+def compiled(function: Callable[..., Any], *like: NDArray[Any]) -> Callable[..., NDArray[Any]]:
+    """A function of host arrays like these, compiled ahead of time so that it runs at once even inside a trace."""
+    with jax.enable_x64(True):
+        executable = jax.jit(function).lower(*like).compile()
+
+    def run(*arguments: NDArray[Any]) -> NDArray[Any]:
+        with jax.enable_x64(True):
+            return np.asarray(executable(*arguments))
+
+    return run
+
+
+@cache
+def kernel(name: str, dtype: Any) -> Callable[..., NDArray[Any]]:
+    """One of XLA's functions, for `LENGTH` numbers on the host."""
+    return compiled(_KERNELS.get(name) or getattr(lax, name), np.zeros(LENGTH, dtype))
+
+
+@cache
+def _keeps_its_budget(name: str, wide: bool) -> bool:
+    (point, reference), dtype = WORST_POINTS[name][wide], np.float64 if wide else np.float32
+    values = kernel(name, dtype)(np.full(LENGTH, point, dtype)).astype(np.float64)
+    size = max(abs(reference), 1) if "gamma" in name else abs(reference)
+    return bool((np.abs(values - reference) <= _BUDGETS[name][wide] / 2 * float(np.finfo(dtype).eps) * size).all())
+
+
+def budget(name: str, dtype: Any) -> int:
+    """The pad for a function's result, in eps. The function is tested when a process first asks for it."""
+    if not _keeps_its_budget(name, wide := np.dtype(dtype) == np.float64):
+        raise distrust(np.dtype(dtype), name)
+    return _BUDGETS[name][wide]

@@ -5,7 +5,7 @@ An outer transform may run without float64. So it sees only the primitive, whose
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,11 +19,11 @@ from montecert.errors import InputError
 from montecert.intervals._boxes import is_sound
 from montecert.intervals._casts import between, read, to_float
 from montecert.intervals._interpreter import Scope, propagate
-from montecert.intervals._interval import Array, Faults, Interval, either, is_float, outward, signed
+from montecert.intervals._interval import Array, Faults, Interval, either, is_float, outward, paired, signed
 from montecert.intervals._program import FLOAT, Program
 
-# What follows the lower and the upper ends in a packed result.
-FLAGS = ("undefined", "nonsmooth", "discontinuous", "refused")
+# The worst that may happen on a box. It follows the lower ends, and the upper ones, in a packed result.
+NONSMOOTH, DISCONTINUOUS, INFINITE, UNDEFINED, REFUSED = range(1, 6)
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,19 @@ def _side(plan: Plan, lower: Array, upper: Array) -> Interval:
     return between(lower, upper, plan.dtype)
 
 
+def _level(faults: Faults) -> Array:
+    """The worst of some faults, as one number, so that one pass over the masks finds it."""
+    masks = (faults.nonsmooth, faults.discontinuous, faults.infinite, faults.undefined, faults.unfinished)
+    level = np.int32(0)
+    for worse, mask in enumerate(masks, NONSMOOTH):
+        level = level if mask is None else jnp.where(mask, np.int32(worse), level)
+    return jnp.max(level) if level.ndim else level
+
+
+def _worst(levels: Iterable[Array]) -> Array:
+    return functools.reduce(jnp.maximum, levels, np.int32(0))
+
+
 def _bound(plan: Plan, fixed: Sequence[Array], *operands: Array) -> Array:
     """The packed result for one box."""
     program, rest = plan.program, iter(operands)
@@ -65,26 +78,23 @@ def _bound(plan: Plan, fixed: Sequence[Array], *operands: Array) -> Array:
     lowers = [next(rest) for _ in program.inputs]
     sides = list(zip(lowers, rest, strict=True))
     scope = plan.method(program, constants, [_side(plan, *side) for side in sides])
-
-    def anywhere(values: Sequence[Any]) -> Faults:
-        return Faults().join(*(scope[value].faults.map(jnp.any) for value in values if math.prod(value.shape)))
-
-    hidden, results = anywhere(program.witnesses), []
-    faults = anywhere(program.outputs).join(hidden)
-    refused = either(faults.unfinished, *(~is_sound(*side).all() for side in sides))
+    unsound = (_level(Faults(unfinished=~is_sound(*side))) for side in sides if side[0].size)
+    hidden = _worst([*(_level(scope[one].faults) for one in program.witnesses if math.prod(one.shape)), *unsound])
+    levels, parts = [hidden], []
     # A derivative exists only where the function does.
-    void = either(refused, hidden.undefined if plan.derivative and not plan.where_defined else None)
+    void = hidden >= (UNDEFINED if plan.derivative and not plan.where_defined else REFUSED)
     for value in program.outputs:
         result = scope[value] if is_float(value.dtype) else to_float(scope[value], plan.dtype)
+        # No rule should give NaN, or cross its ends. If one does, nothing is claimed.
         failed = ~(result.lower <= result.upper)
-        result = result.unbounded(either(failed, void, None if plan.where_defined else result.faults.undefined))
-        narrower = plan.carrier.itemsize < plan.dtype.itemsize
-        results.append(between(result.lower, result.upper, plan.carrier) if narrower else result)
-        faults = faults.join(Faults(undefined=failed.any()))
-    undefined = either(refused, faults.undefined, faults.infinite)
-    flags = [undefined, either(undefined, faults.nonsmooth), either(undefined, faults.discontinuous), refused]
-    parts = [*(result.lower for result in results), *(result.upper for result in results), *flags]
-    return jnp.concatenate([jnp.ravel(part).astype(plan.carrier) for part in parts])
+        lost = either(failed, void, result.faults.unfinished, None if plan.where_defined else result.faults.undefined)
+        if failed.size:
+            levels.append(_level(result.faults.join(Faults(undefined=failed))))
+        result = result.unbounded(lost)
+        if plan.carrier.itemsize < plan.dtype.itemsize:
+            result = between(result.lower, result.upper, plan.carrier)
+        parts.append(paired(result.lower, result.upper).reshape(2, result.lower.size).astype(plan.carrier))
+    return jnp.concatenate([*parts, jnp.full((2, 1), _worst(levels), plan.carrier)], axis=1)
 
 
 def _batched(plan: Plan) -> Callable[..., Array]:
@@ -134,7 +144,7 @@ def _shape(*operands: Any, query: Query) -> Any:
     for batch in query.plan.batches:
         lengths.append(operands[at := batch.index(True)].shape[used[at]])
         used = [count + mapped for count, mapped in zip(used, batch, strict=True)]
-    return jax.core.ShapedArray((*lengths, 2 * query.plan.size + len(FLAGS)), query.plan.carrier)
+    return jax.core.ShapedArray((*lengths, 2, query.plan.size + 1), query.plan.carrier)
 
 
 def _map(operands: Sequence[Array], places: Sequence[int | None], query: Query) -> tuple[Array, int]:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jax import lax
 
-from montecert.intervals._arithmetic import absolute, choose, ends, hull, negate, point, spanned
+from montecert.intervals._arithmetic import choose, hull, negate, spanned
 from montecert.intervals._budgets import budget
-from montecert.intervals._interval import Array, Faults, Interval, either, jump, outward, signed
+from montecert.intervals._interval import Array, Faults, Interval, at_both, either, jump, outward, paired, signed
 
 _LINE = (-math.inf, math.inf)
 _HALF_LINE = (0.0, math.inf)
@@ -38,7 +38,7 @@ class Monotone:
         at, level = self.anchor
         first, last = (inside.lower, inside.upper) if self.increasing else (inside.upper, inside.lower)
         above, below = (first >= at, last <= at) if self.increasing else (first <= at, last >= at)
-        bounds = outward(self.kernel(first), self.kernel(last), budget(self.name, value.dtype))
+        bounds = outward(*at_both(self.kernel, first, last), budget(self.name, value.dtype))
         lower = jnp.maximum(bounds.lower, jnp.where(above, level, self.image[0]).astype(value.dtype))
         upper = jnp.minimum(bounds.upper, jnp.where(below, level, self.image[1]).astype(value.dtype))
         return Interval(lower, upper, value.faults.join(faults))
@@ -96,11 +96,21 @@ def cosh(value: Interval) -> Interval:
     return _cosh(distance(value))
 
 
+def _from_corners(kernel: Callable[[Array, Array], Array], name: str, first: Interval, second: Interval) -> Interval:
+    """A function of two arguments whose extremes are at corners."""
+    one, other, low, high = jnp.broadcast_arrays(first.lower, first.upper, second.lower, second.upper)
+    rows, columns = paired(one, other), paired(low, high)
+    if second.exact:
+        corners = list(kernel(rows, columns))
+    else:
+        corners = [corner for row in kernel(rows[:, None], columns[None]) for corner in row]
+    return spanned(corners, budget(name, first.dtype))
+
+
 def _positive_power(base: Interval, exponent: Interval) -> Interval:
     """The power of the base's positive part. It is monotone in each argument, so its extremes are at corners."""
-    sizes = ends(absolute(base.map(lambda end: jnp.maximum(end, 0))))
-    corners = [jnp.power(size, end) for size in sizes for end in ends(exponent)]
-    return signed(spanned(corners, budget("pow", base.dtype)), True, False)
+    sizes = base.map(lambda end: jnp.abs(jnp.maximum(end, 0)))
+    return signed(_from_corners(lax.pow, "pow", sizes, exponent), True, False)
 
 
 def power(base: Interval, exponent: Interval) -> Interval:
@@ -120,11 +130,9 @@ def power(base: Interval, exponent: Interval) -> Interval:
 
 def atan2(height: Interval, width: Interval) -> Interval:
     """The angle of (width, height). A box clear of the cut has its extreme angles at corners."""
-    corners = [jnp.arctan2(one, other) for one in ends(height) for other in ends(width)]
     cut = height.holds(0) & (width.lower <= 0)
-    allowed = budget("atan2", height.dtype)
-    half_turn = point(jnp.asarray(math.pi, height.dtype))
-    bounds = choose(cut, outward(-half_turn.lower, half_turn.upper, allowed), spanned(corners, allowed))
+    half_turn = jnp.asarray(math.pi, height.dtype)
+    bounds = choose(cut, outward(-half_turn, half_turn), _from_corners(lax.atan2, "atan2", height, width))
     return bounds.marked(height.faults, width.faults, jump(cut))
 
 

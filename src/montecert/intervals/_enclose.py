@@ -10,12 +10,22 @@ import numpy as np
 
 from montecert.errors import InputError, suggestion
 from montecert.intervals._boxes import check_box, corner, corners, is_traced
-from montecert.intervals._compiled import FLAGS, Plan, Query, enclose_primitive, signature
+from montecert.intervals._compiled import (
+    DISCONTINUOUS,
+    INFINITE,
+    NONSMOOTH,
+    REFUSED,
+    Plan,
+    Query,
+    enclose_primitive,
+    signature,
+)
 from montecert.intervals._constants import load_on_host
 from montecert.intervals._control import MOST_ITERATIONS
 from montecert.intervals._evaluation import evaluate
 from montecert.intervals._interpreter import propagate
 from montecert.intervals._interval import Array, Interval, round_down, round_up
+from montecert.intervals._normalising_constants import with_known_constants
 from montecert.intervals._program import every_step
 from montecert.intervals._result import Enclosure
 from montecert.intervals._self_test import checked_dtype
@@ -61,7 +71,7 @@ class _Bounder:
             self._compiled[key] = self._batched(lowers).compiled(operands)
         with jax.enable_x64(True):
             packed = np.array(self._compiled[key](*operands))
-        if packed[..., -1].any():
+        if (packed[..., -1] == REFUSED).any():
             check_box(lowers, uppers, self._traced.input_tree)
             loops = sorted({step.source for step in every_step(self._traced.program.steps) if step.name == "while"})
             raise InputError(
@@ -70,19 +80,22 @@ class _Bounder:
             )
         return packed
 
+    def _unpacked(self, row: Array) -> Any:
+        start, ends = 0, []
+        for value in self._traced.program.outputs:
+            stop = start + math.prod(value.shape)
+            ends.append(row[..., start:stop].reshape(row.shape[:-1] + value.shape)[()])
+            start = stop
+        return self._traced.output_tree.unflatten(ends)
+
     def __call__(self, lower: Any, upper: Any) -> Enclosure:
         lowers, uppers, tree = corners(lower, upper)
         if tree != self._traced.input_tree:
             raise InputError(f"The box is nested as {tree}, but the function was traced for {self._traced.input_tree}.")
         traced = any(map(is_traced, (*self._open, *lowers, *uppers)))
         packed = self._in_trace(lowers, uppers) if traced else self._at_once(lowers, uppers)
-        start, ends = 0, []
-        for value in 2 * self._traced.program.outputs:
-            stop = start + math.prod(value.shape)
-            ends.append(packed[..., start:stop].reshape(packed.shape[:-1] + value.shape)[()])
-            start = stop
-        flags, half, nest = packed[..., -len(FLAGS) :] > 0, len(ends) // 2, self._traced.output_tree.unflatten
-        return Enclosure(nest(ends[:half]), nest(ends[half:]), flags[..., 0][()], flags[..., 1][()], flags[..., 2][()])
+        level, ends = packed[..., 0, -1], (self._unpacked(packed[..., side, :]) for side in (0, 1))
+        return Enclosure(next(ends), next(ends), level >= INFINITE, level >= NONSMOOTH, level >= DISCONTINUOUS)
 
 
 def _shapes(like: Any) -> Any:
@@ -108,7 +121,7 @@ def enclosure(
         raise InputError(f"derivative is 0, 1 or 2, not {derivative!r}.")
     if method not in ("interval", "crown"):
         raise InputError(f"There is no method {method!r}. {suggestion(str(method), ['interval', 'crown'])}")
-    dtype, traced = checked_dtype(dtype), trace(function, _shapes(like), derivative)
+    dtype, traced = checked_dtype(dtype), with_known_constants(trace(function, _shapes(like), derivative))
     # The linear relaxations are built on this package, so they are loaded after it.
     bound = propagate if method == "interval" else import_module("montecert.intervals.linear").tighten
     return _Bounder(traced, method=bound, dtype=dtype, derivative=derivative > 0, where_defined=bool(where_defined))

@@ -86,6 +86,10 @@ def _gaussian(x: Array) -> Array:
     return 2 / math.sqrt(math.pi) * jnp.exp(-lax.square(x))
 
 
+def _bessel_slope(x: Array) -> Array:
+    return lax.bessel_i0e(x) - _FUNCTIONS["bessel_i1e"](x) * (lax.sign(x) + 1 / x)
+
+
 def _is_extreme(x: Array, axes: Axes, largest: bool) -> Array:
     return x == (jnp.max if largest else jnp.min)(x, axes, keepdims=True)
 
@@ -110,6 +114,8 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "erfc": _with_slope(lax.erfc, lambda x: -_gaussian(x)),
     "erf_inv": _with_slope(lax.erf_inv, lambda x: 1 / _gaussian(_FUNCTIONS["erf_inv"](x))),
     "asinh": _with_slope(lax.asinh, lambda x: lax.rsqrt(1 + lax.square(x))),
+    # JAX's own rule gives a constant near zero.
+    "bessel_i1e": _with_slope(lax.bessel_i1e, _bessel_slope),
     "parabola": _with_slope(lambda x: x * (1 - x), lambda x: 1 - 2 * x),
     "digamma_derivative": lambda x, order: lax.polygamma(float(order), x),
     "narrow": lambda x, **_: x,

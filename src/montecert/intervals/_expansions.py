@@ -45,6 +45,22 @@ def _pooled_cotangent(cotangent: Array, array: Array, **window: Any) -> Array:
     return jax.vjp(lambda tangent: _pooled_tangent(tangent, array, **window), array)[1](cotangent)[0]
 
 
+def real_iota(shape: tuple[int, ...], dimension: int, **_: Any) -> Array:
+    """Counting in integers, which are exact in any precision."""
+    return lax.broadcasted_iota(jnp.int32, shape, dimension).astype(jnp.float64)
+
+
+def sorted_broadcast(array: Array, shape: tuple[int, ...], broadcast_dimensions: Sequence[int], **_: Any) -> Array:
+    """A broadcast that also permutes axes, as a transpose and a broadcast that does not."""
+    order = sorted(range(array.ndim), key=broadcast_dimensions.__getitem__)
+    return lax.broadcast_in_dim(lax.transpose(array, order), shape, sorted(broadcast_dimensions))
+
+
+def _pi(like: Array) -> Array:
+    """The number itself, which no stored constant is."""
+    return lax.acos(jnp.array(-1, like.dtype))
+
+
 def placement(dimension_numbers: Any, indices_are_sorted: bool, unique_indices: bool, mode: Any, **_: Any) -> Any:
     """Those of a scatter's parameters that say where its updates go."""
     options = {"indices_are_sorted": indices_are_sorted, "unique_indices": unique_indices, "mode": mode}
@@ -68,6 +84,18 @@ EXPANSIONS: dict[str, Callable[..., Any]] = {
     "one_minus_square": lambda array: 1 - lax.square(array),
     **dict.fromkeys(["fma", "fmuladd"], lambda first, second, third: first * second + third),
     "polynomial": lambda x, *weights, **_: functools.reduce(lambda total, weight: total * x + weight, weights[::-1]),
+    "sinpi": lambda x, **_: lax.sin(_pi(x) * x),
+    "cospi": lambda x, **_: lax.cos(_pi(x) * x),
+    "tanpi": lambda x, **_: lax.tan(_pi(x) * x),
+    "asinpi": lambda x, **_: lax.asin(x) / _pi(x),
+    "acospi": lambda x, **_: lax.acos(x) / _pi(x),
+    "atanpi": lambda x, **_: lax.atan(x) / _pi(x),
+    "exp2m1": lambda x, **_: lax.expm1(x * lax.log(jnp.array(2, x.dtype))),
+    "log2p1": lambda x, **_: lax.log1p(x) / lax.log(jnp.array(2, x.dtype)),
+    "atan2pi": lambda height, width, **_: lax.atan2(height, width) / _pi(height),
+    # JAX removes NaN payloads and signs of zero before it compares in the total order.
+    "lt_to": lambda x, y: (x < y) | ((y != y) & (x == x)),
+    "le_to": lambda x, y: (x <= y) | (y != y),
     "cummax": _cumulative(lax.max),
     "cummin": _cumulative(lax.min),
     "cumprod": _cumulative(lax.mul),

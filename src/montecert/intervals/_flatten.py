@@ -7,17 +7,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import lax
 from jax.extend.core import primitives
 
 from montecert.intervals._builder import Builder
 from montecert.intervals._evaluation import OWN_PRIMITIVES
-from montecert.intervals._expansions import EXPANSIONS, placement
+from montecert.intervals._expansions import EXPANSIONS, placement, real_iota, sorted_broadcast
 from montecert.intervals._interval import is_float
 from montecert.intervals._normalisers import is_leftover
 from montecert.intervals._patterns import build
-from montecert.intervals._program import BOOLEAN, FLOAT, Block, Step, Value, stored_dtype, unsupported
+from montecert.intervals._program import BOOLEAN, FLOAT, Block, Step, Value, full_precision, stored_dtype, unsupported
 from montecert.intervals._references import opened, recognised
 from montecert.intervals._rules import ELEMENTWISE, FORMS
 
@@ -92,9 +90,9 @@ class Flattener:
         name, values = equation.primitive.name, [slot.value for slot in operands]
         if not equation.outvars:
             return []
-        special = recognised(equation.params["call_jaxpr"]) if name == "custom_jvp_call" else None
-        if name in _CALLS and not special:
-            return self._inline(equation.params.get("jaxpr") or equation.params["call_jaxpr"], operands)
+        body = (equation.params.get("jaxpr") or equation.params["call_jaxpr"]) if name in _CALLS else None
+        if not (special := body and recognised(body)) and body:
+            return self._inline(body, operands)
         for slot in operands:
             slot.used = True
         if special:
@@ -130,14 +128,16 @@ class Flattener:
             return [self._converted(inputs[0], equation.invars[0].aval.dtype, parameters["new_dtype"])]
         if name == "reduce_precision":
             return [builder.make("narrow", *inputs, **parameters)]
+        if name == "broadcast_in_dim" and list(axes := parameters["broadcast_dimensions"]) != sorted(axes):
+            return self._expanded(step, equation, sorted_broadcast)
         if name == "iota" and outputs[0].dtype == FLOAT:
-            return self._expanded(step, equation, lambda shape, dimension, **_: _real_iota(shape, dimension))
+            return self._expanded(step, equation, real_iota)
         if name in EXPANSIONS or name == "call_hi_primitive":
             return self._expanded(step, equation, EXPANSIONS.get(name) or equation.primitive.to_lojax)
         if name in ("pow", "dot_general", "conv_general_dilated"):
             inputs = [self._converted(value, value.dtype, outputs[0].dtype) for value in inputs]
         if name in ("dot_general", "conv_general_dilated"):
-            parameters.update(precision=(lax.Precision.HIGHEST,) * 2, preferred_element_type=None)
+            parameters.update(precision=full_precision(), preferred_element_type=None)
         if name.startswith("scatter"):
             parameters = placement(**parameters)
         if name in ELEMENTWISE or name == "add_any":
@@ -207,10 +207,6 @@ class Flattener:
         for output, inside in zip(outputs, body.inputs, strict=True):
             output.varying = inside.varying or test.outputs[0].varying
         return self._builder.emit(Step("while", tuple(inputs[second:]), outputs, blocks=(test, body)))
-
-
-def _real_iota(shape: tuple[int, ...], dimension: int) -> Any:
-    return lax.broadcasted_iota(np.int32, shape, dimension).astype(FLOAT)
 
 
 def _is_library(jaxpr: Any) -> bool:

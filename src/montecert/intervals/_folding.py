@@ -54,7 +54,7 @@ def _broadcast(array: Constant, shape: tuple[int, ...], broadcast_dimensions: Se
 
 
 def _slice(array: Constant, start_indices: Any, limit_indices: Any, strides: Any) -> Constant:
-    return np.asarray(array[tuple(map(slice, start_indices, limit_indices, strides or [1] * array.ndim))])
+    return np.asarray(array[tuple(map(slice, start_indices, limit_indices, strides or [1] * array.ndim, strict=True))])
 
 
 _REAL: dict[str, Callable[..., Any]] = {

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from numpy.typing import NDArray
 
 from montecert.errors import InputError
@@ -130,6 +131,24 @@ class Interval:
         return cls(lower, lower if upper is None else upper, faults, lower if positive else magnitude)
 
 
+def paired(first: Array, second: Array) -> Array:
+    """Two arrays along a new first axis.
+
+    XLA copies the cheap formula behind an array into each kernel that reads it, and into each part of a stack. Both
+    ends share most of their formula, and a selection has it compiled once.
+    """
+    places = lax.broadcasted_iota(np.int32, (2, *jnp.shape(first)), 0)
+    return lax.select(places > 0, lax.broadcast(second, (2,)), lax.broadcast(first, (2,)))
+
+
+def at_both(kernel: Callable[[Array], Array], first: Array, second: Array) -> tuple[Array, Array]:
+    """A costly function, which must allow a leading axis, of two arrays of one shape. It is compiled once."""
+    if first is second:
+        return (value := kernel(first)), value
+    values = kernel(paired(first, second))
+    return lax.index_in_dim(values, 0, keepdims=False), lax.index_in_dim(values, 1, keepdims=False)
+
+
 def is_float(dtype: Any) -> bool:
     """Whether the dtype is a real floating-point one, of any width."""
     return bool(jax.dtypes.issubdtype(dtype, np.floating))
@@ -142,22 +161,27 @@ def extremes(dtype: Any) -> NDArray[Any]:
     return np.array([False, True] if dtype == np.bool_ else [np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
 
 
+def _margin(size: Array, budget: float, floor: float) -> Array:
+    limits = jnp.finfo(size.dtype)
+    # With the constant outermost, XLA could merge it into a later constant and lose it.
+    return (jnp.maximum(size, floor) if floor else size) * float(budget * limits.eps) + float(4 * limits.tiny)
+
+
 def pad(value: Array, budget: float = 2, floor: float = 0) -> Array:
     """More than the error of a result that is within `budget / 2` eps of the truth, relative to max(|value|, floor)."""
-    limits = jnp.finfo(value.dtype)
-    size = jnp.maximum(jnp.abs(value), floor) if floor else jnp.abs(value)
-    # With the constant outermost, XLA could merge it into a later constant and lose it.
-    return jnp.minimum(size, limits.max) * float(budget * limits.eps) + float(4 * limits.tiny)
+    return _margin(jnp.minimum(jnp.abs(value), jnp.finfo(value.dtype).max), budget, floor)
 
 
 def down(value: Array, budget: float = 2, floor: float = 0) -> Array:
     """A number below the exact result of the one operation that gave `value`."""
-    return jnp.minimum(value, jnp.finfo(value.dtype).max) - pad(value, budget, floor)
+    capped = jnp.minimum(value, jnp.finfo(value.dtype).max)
+    return capped - _margin(jnp.abs(capped), budget, floor)
 
 
 def up(value: Array, budget: float = 2, floor: float = 0) -> Array:
     """A number above the exact result of the one operation that gave `value`."""
-    return jnp.maximum(value, jnp.finfo(value.dtype).min) + pad(value, budget, floor)
+    capped = jnp.maximum(value, jnp.finfo(value.dtype).min)
+    return capped + _margin(jnp.abs(capped), budget, floor)
 
 
 def outward(lower: Array, upper: Array, budget: float = 2, floor: float = 0) -> Interval:

@@ -71,21 +71,19 @@ def signbit(value: Interval) -> Interval:
 
 def select(which: Interval, *cases: Interval) -> Interval:
     """The hull of the cases that may be chosen. One that is ruled out adds no fault."""
-    last = len(cases) - 1
-    first, final = (jnp.clip(end.astype(jnp.int32), 0, last) for end in (which.lower, which.upper))
-    open_ = (
-        [~which.lower, which.upper]
-        if which.dtype == bool
-        else [(first <= at) & (at <= final) for at in range(last + 1)]
-    )
+    if which.dtype == bool:
+        open_ = [~which.lower, which.upper]
+    else:
+        first, last = (jnp.clip(end, 0, len(cases) - 1) for end in (which.lower, which.upper))
+        open_ = [(first <= at) & (at <= last) for at in range(len(cases))]
     faults = which.faults.join(
         *(case.faults.map(functools.partial(both, mask)) for mask, case in zip(open_, cases, strict=False))
     )
     if which.exact:
-        lower = jnp.select(open_[1:], [case.lower for case in cases[1:]], cases[0].lower)
-        exact = all(case.exact for case in cases)
-        upper = lower if exact else jnp.select(open_[1:], [case.upper for case in cases[1:]], cases[0].upper)
-        return Interval(lower, upper, faults)
+        lower, upper = cases[0].lower, cases[0].upper
+        for mask, case in zip(open_[1:], cases[1:], strict=False):
+            lower, upper = jnp.where(mask, case.lower, lower), jnp.where(mask, case.upper, upper)
+        return Interval(lower, lower if all(case.exact for case in cases) else upper, faults)
     least, most = extremes(cases[0].dtype)
     lowers = (jnp.where(mask, case.lower, most) for mask, case in zip(open_, cases, strict=True))
     uppers = (jnp.where(mask, case.upper, least) for mask, case in zip(open_, cases, strict=True))

@@ -9,7 +9,7 @@ from jax import lax
 from montecert.intervals._arithmetic import choose, intersect, spanned
 from montecert.intervals._budgets import budget
 from montecert.intervals._elementary import finite_only
-from montecert.intervals._interval import Array, Faults, Interval, down, outward, signed, up
+from montecert.intervals._interval import Array, Faults, Interval, at_both, down, outward, signed, up
 
 
 def may_reach(value: Interval, period: float, phase: float) -> Array:
@@ -29,7 +29,7 @@ def _wave(kernel: Callable[[Array], Array], name: str, crest: float, value: Inte
     The second rule decides huge narrow boxes, where the first cannot place the extrema.
     """
     allowed, (first, last) = budget(name, value.dtype), _finite(value)
-    at_ends = spanned([kernel(first), kernel(last)], allowed)
+    at_ends = spanned(list(at_both(kernel, first, last)), allowed)
     lower = jnp.where(may_reach(value, 2 * math.pi, crest - 0.5), -1, at_ends.lower)
     upper = jnp.where(may_reach(value, 2 * math.pi, crest), 1, at_ends.upper)
     middle = first / 2 + last / 2
@@ -53,6 +53,6 @@ def tan(value: Interval) -> Interval:
     """The tangent, which increases between its poles."""
     first, last = _finite(value)
     pole = may_reach(value, math.pi, 0.5) & (value.lower < value.upper)
-    bounds = outward(lax.tan(first), lax.tan(last), budget("tan", value.dtype))
+    bounds = outward(*at_both(lax.tan, first, last), budget("tan", value.dtype))
     bounds = choose(value.farthest <= 1.5, signed(bounds, first >= 0, last <= 0), bounds)
     return bounds.unbounded(pole).marked(finite_only(value), Faults(undefined=pole))

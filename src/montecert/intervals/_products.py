@@ -1,10 +1,11 @@
 """Dot products and convolutions of intervals."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +18,8 @@ from montecert.intervals._arithmetic import multiply, subtract
 from montecert.intervals._elementary import finite_only
 from montecert.intervals._interval import Array, Faults, Interval, signed, summing_error
 from montecert.intervals._program import Step
-from montecert.intervals._reductions import lessened, summed
-from montecert.intervals._windows import convolve_by_dots
+from montecert.intervals._reductions import lessened, sum_along
+from montecert.intervals._windows import ChannelsLast, convolve_by_dots
 
 Product = Callable[[Array, Array], Array]
 
@@ -26,6 +27,8 @@ Product = Callable[[Array, Array], Array]
 _MODERATE = 2.0**26
 # Up to this many products, each is bounded on its own, which is the tightest way. Plain weights have a faster one.
 _FEW, _FEW_WITH_WEIGHTS = 2**18, 64
+# So is each product of a sum this short, which then costs no more than the steps around it.
+_SHORT = 4
 
 # Whether a flag is set for any box of a batch. Its result is not batched, so a branch on it stays a branch.
 _anywhere = Primitive("anywhere")
@@ -43,8 +46,11 @@ def terms(step: Step) -> int:
 
 def product(step: Step) -> Product:
     """The step on plain arrays, by a method whose error is that of a sum of products."""
-    if step.name == "dot_general" or jax.default_backend() == "cpu":
+    if step.name == "dot_general":
         return step.bind
+    if jax.default_backend() == "cpu":
+        layout = ChannelsLast(step)
+        return lambda image, kernel: layout.result(layout.convolve(layout.image(image), layout.kernel(kernel)))
     return lambda image, kernel: convolve_by_dots(image, kernel, step.parameters)
 
 
@@ -68,7 +74,7 @@ def _term_by_term(step: Step, *operands: Interval) -> Interval:
         return value.map(lambda end: _lined_up(step, side, end)).marked(faults)
 
     products = multiply(*itertools.starmap(lined_up, enumerate(operands)))
-    return summed(lambda array: jnp.sum(array, _summed_axes(step)), terms(step), products)
+    return sum_along(products, _summed_axes(step))
 
 
 def _faults(step: Step, side: int, value: Interval) -> Faults:
@@ -133,14 +139,8 @@ def _by_ends(apply: Product, count: int, left: Interval, right: Interval) -> Int
     return subtract(Interval(lower[0], upper[0]), Interval(lower[1], upper[1]))
 
 
-def bilinear(step: Step, left: Interval, right: Interval) -> Interval:
-    """dot_general and conv_general_dilated."""
-    count, apply = terms(step), product(step)
-    weighted = left.magnitude is not None or right.magnitude is not None
-    real = left.faults.infinite is None and right.faults.infinite is None
-    few = _FEW_WITH_WEIGHTS if weighted and real else _FEW
-    if step.name == "dot_general" and count * math.prod(step.outputs[0].shape) <= few:
-        return _term_by_term(step, left, right)
+def _in_bulk(apply: Product, count: int, left: Interval, right: Interval) -> Interval:
+    """By whole products: a few if every end is of moderate size, and else a dozen."""
 
     def quickly(left: Interval, right: Interval) -> Interval:
         if left.magnitude is not None:
@@ -149,8 +149,27 @@ def bilinear(step: Step, left: Interval, right: Interval) -> Interval:
             return _by_weights(lambda one, other: apply(other, one), count, right, left)
         return _by_midpoints(apply, count, left, right)
 
-    operands: list[Any] = [replace(one, faults=Faults()) for one in (left, right)]
-    unchecked = operands[1:] if left.magnitude is not None else operands[: 1 if weighted else 2]
-    huge = _anywhere.bind(jnp.stack([(one.farthest > _MODERATE).any() for one in unchecked]).any())
-    bounds: Interval = lax.cond(huge, lambda *pair: _by_ends(apply, count, *pair), quickly, *operands)
+    unchecked = [one for one in (left, right) if one.magnitude is None] or [right]
+    size = functools.reduce(jnp.maximum, (jnp.max(one.farthest, initial=0) for one in unchecked))
+    bounds: Interval = lax.cond(_anywhere.bind(size > _MODERATE), partial(_by_ends, apply, count), quickly, left, right)
+    return bounds
+
+
+def bilinear(step: Step, left: Interval, right: Interval) -> Interval:
+    """dot_general and conv_general_dilated."""
+    count, faults = terms(step), (left.faults, right.faults)
+    weighted = (left.magnitude is not None or right.magnitude is not None) and all(
+        one.infinite is None for one in faults
+    )
+    few = count * math.prod(step.outputs[0].shape) <= (_FEW_WITH_WEIGHTS if weighted else _FEW)
+    if step.name == "dot_general" and (few or count <= _SHORT):
+        return _term_by_term(step, left, right)
+    operands = [replace(one, faults=Faults()) for one in (left, right)]
+    if step.name == "dot_general" or jax.default_backend() != "cpu":
+        bounds = _in_bulk(product(step), count, *operands)
+    else:
+        # Outside the branches, the transposes between one layer and the next cancel.
+        layout = ChannelsLast(step)
+        image, kernel = jax.tree.map(layout.image, operands[0]), jax.tree.map(layout.kernel, operands[1])
+        bounds = _in_bulk(layout.convolve, count, image, kernel).map(layout.result)
     return bounds.marked(_faults(step, 0, left), _faults(step, 1, right))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 from jax import lax
 from jax.extend.source_info_util import summarize
@@ -124,6 +125,14 @@ def unsupported(step: Step, circumstance: str = "") -> UnsupportedOperationError
     return UnsupportedOperationError(f"There is no interval rule for the primitive {operation}, at {step.source}.")
 
 
+def full_precision() -> tuple[Any, Any]:
+    """The precision at which a dot or convolution rounds as its dtype does.
+
+    Every setting does on a CPU, as the self-test checks, and there the highest forbids the fast order of summing.
+    """
+    return (lax.Precision.DEFAULT if jax.default_backend() == "cpu" else lax.Precision.HIGHEST,) * 2
+
+
 def listed(results: Any) -> list[Any]:
     """The results of an operation that may have one or several."""
     return list(results) if isinstance(results, list | tuple) else [results]
@@ -136,7 +145,8 @@ def frozen(parameters: Mapping[str, Any]) -> Hashable:
 
 def stored_dtype(dtype: Any) -> Any:
     """The dtype that a program gives to an array of this one."""
-    return FLOAT if is_float(dtype) else dtype
+    # The empty tangents of integers are all zero.
+    return FLOAT if is_float(dtype) else BOOLEAN if dtype == jax.dtypes.float0 else dtype
 
 
 def every_step(steps: Iterable[Step]) -> Iterator[Step]:

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from montecert.intervals._arithmetic import both, choose, may_be, negate
@@ -52,10 +54,23 @@ def summed(function: Callable[..., Array], terms: int, *operands: Interval) -> I
     return Interval(lower, upper, _gathered_faults(function, operands).join(Faults(undefined=both(rising, falling))))
 
 
+def sum_along(value: Interval, axes: Sequence[int]) -> Interval:
+    """The sum along some axes. One reduction takes both ends and every mask, so their formula is compiled once."""
+    terms = math.prod(value.shape[axis] for axis in axes)
+    masks = [*value.faults, *(may_be(value, end) for end in _INFINITIES)]
+    arrays = [lessened(value.lower, terms), lessened(-value.upper, terms)]
+    arrays += [jnp.broadcast_to(mask, value.shape) for mask in masks if mask is not None]
+    zeros = [np.zeros((), array.dtype) for array in arrays]
+    lower, upper, *found = lax.reduce(arrays, zeros, lambda *pair: jax.tree.map(jnp.add, *pair), tuple(axes))
+    *faults, rising, falling = (None if mask is None else found.pop(0) for mask in masks)
+    return Interval(lower, 0 - upper, Faults(*faults).join(Faults(undefined=both(rising, falling))))
+
+
 def total(step: Step, value: Interval) -> Interval:
     """reduce_sum, cumsum and reduce_window_sum."""
-    axes = step.parameters.get("axes", [step.parameters.get("axis", 0)])
-    sizes = step.parameters.get("window_dimensions") or [value.shape[axis] for axis in axes]
+    if step.name == "reduce_sum":
+        return sum_along(value, step.parameters["axes"])
+    sizes = step.parameters.get("window_dimensions") or [value.shape[step.parameters["axis"]]]
     return summed(step.bind, math.prod(sizes), value)
 
 

@@ -4,9 +4,10 @@ A function's name only says which reference to trace from the installed JAX. The
 """
 
 import hashlib
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -23,20 +24,30 @@ _NORM = ("sqrt", ("add", ("square", "x"), ("square", "y")))
 _REFERENCES: dict[str, tuple[Callable[..., Any], list[Expression]]] = {
     "log_ndtr": (special.log_ndtr, [("log_ndtr 0", "x")]),
     "_log_ndtr": (special.log_ndtr, [("log_ndtr 0", "x")]),
-    "_log_ndtr_grad_and_shift": (jax.grad(special.log_ndtr), [_HAZARD, ("add", "x", _HAZARD)]),
+    "_log_ndtr_grad_and_shift": (jax.hessian(special.log_ndtr), [_HAZARD, ("add", "x", _HAZARD)]),
     # The budget of erfc covers the rounding of this constant.
     "_ndtr": (special.ndtr, [("mul", 0.5, ("erfc", ("mul", -math.sqrt(0.5), "x")))]),
     "_ndtri": (special.ndtri, [("mul", math.sqrt(2), ("erf_inv", ("sub", ("mul", 2, "x"), 1)))]),
     "exp_neg_sq": (jax.grad(special.erf), [("exp", ("neg", ("square", "x")))]),
     "exp_neg_half_sq": (jax.grad(special.ndtr), [("exp", ("mul", -0.5, ("square", "x")))]),
     "_logit": (special.logit, [("sub", ("log", "x"), ("log1p", ("neg", "x")))]),
-    "hypot": (lambda x: jax.numpy.hypot(x, x), [_NORM, ("div", "x", _NORM), ("div", "y", _NORM)]),
+    "gamma_real": (special.gamma, [("exp", ("lgamma", "x"))]),
+    "_betaln": (special.betaln, [("sub", ("add", ("lgamma", "x"), ("lgamma", "y")), ("lgamma", ("add", "x", "y")))]),
+    "hypot": (lambda *pair: jax.jvp(jax.numpy.hypot, pair, pair), [_NORM, ("div", "x", _NORM), ("div", "y", _NORM)]),
 }
+_BINARY = {"_betaln", "hypot"}
 
 
 def opened(closed: Any) -> tuple[Any, Sequence[Any]]:
     """A jaxpr and its constants. JAX 0.10 wraps some jaxprs, and later versions none."""
     return getattr(closed, "jaxpr", closed), getattr(closed, "consts", [])
+
+
+def _changes_nothing(equation: Any) -> bool:
+    """Whether it only spreads a scalar, or makes a weak type strong."""
+    if equation.primitive.name == "convert_element_type":
+        return bool(equation.invars[0].aval.dtype == equation.outvars[0].aval.dtype)
+    return equation.primitive.name == "broadcast_in_dim" and not equation.invars[0].aval.shape
 
 
 def _digests(closed: Any, inputs: Sequence[object]) -> list[object]:
@@ -46,13 +57,13 @@ def _digests(closed: Any, inputs: Sequence[object]) -> list[object]:
     known.update((variable, id(one)) for variable, one in zip(jaxpr.constvars, constants, strict=True))
 
     def read(atom: Any) -> object:
-        return np.asarray(atom.val, atom.aval.dtype).tolist() if hasattr(atom, "val") else known[atom]
+        return repr(np.asarray(atom.val, atom.aval.dtype).tolist()) if hasattr(atom, "val") else known[atom]
 
     for equation in jaxpr.eqns:
         name, operands = equation.primitive.name, list(map(read, equation.invars))
         if name in ("jit", "custom_jvp_call"):
             results = _digests(equation.params.get("jaxpr") or equation.params["call_jaxpr"], operands)
-        elif name == "broadcast_in_dim" and not equation.invars[0].aval.shape:
+        elif _changes_nothing(equation):
             results = operands
         else:
             formula = hashlib.sha256(repr((name, sorted(equation.params.items()), operands)).encode()).digest()
@@ -71,23 +82,33 @@ def _name(closed: Any) -> str:
 
 def _bodies(closed: Any) -> Iterator[Any]:
     for equation in opened(closed)[0].eqns:
-        if equation.primitive.name == "custom_jvp_call":
-            yield equation.params["call_jaxpr"]
         for inner in jaxprs_in_params(equation.params):
+            yield inner
             yield from _bodies(inner)
 
 
-@cache
-def _reference(name: str, dtype: Any, wide: bool) -> list[object] | None:
+@lru_cache(maxsize=256)
+def _reference(name: str, shapes: tuple[tuple[int, ...], ...], dtype: Any, wide: bool) -> dict[object, Expression]:
+    """For each of a function's results, its digest and its meaning."""
+    function, meanings = _REFERENCES[name]
     with jax.enable_x64(wide):
-        traced = jax.make_jaxpr(_REFERENCES[name][0])(jax.ShapeDtypeStruct((), dtype))
-    return next((_formula(body) for body in _bodies(traced) if _name(body) == name), None)
+        traced = jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes))
+    whole = (body for body in _bodies(traced) if _name(body) == name and len(body.outvars) == len(meanings))
+    return next((dict(zip(_formula(body), meanings, strict=True)) for body in whole), {})
 
 
 def recognised(body: Any) -> list[Expression] | None:
-    """The results of a function that has its own derivative rule, if it is one of JAX's special functions."""
-    if (name := _name(body)) not in _REFERENCES or not (arguments := opened(body)[0].invars):
+    """The results of a function, if it is one of JAX's special functions. JAX may have dropped some of them."""
+    name, arguments = _name(body), [variable.aval for variable in opened(body)[0].invars]
+    if name not in _REFERENCES or len(arguments) != (2 if name in _BINARY else 1):
         return None
-    dtype, formula = arguments[0].aval.dtype, _formula(body)
-    modes = {np.dtype(np.float64): [True], np.dtype(np.float32): [True, False]}.get(dtype, [])
-    return _REFERENCES[name][1] if any(formula == _reference(name, dtype, wide) for wide in modes) else None
+    shapes, dtype = tuple(one.shape for one in arguments), arguments[0].dtype
+    if dtype not in (np.float64, np.float32) or len({len(shape) for shape in shapes} - {0}) > 1:
+        return None
+    formula, scalars = _formula(body), ((),) * len(shapes)
+    # Two arguments are broadcast together inside the function, so its formula depends on their shapes.
+    likes = (shapes, scalars) if name in _BINARY else (scalars,)
+    for like, wide in itertools.product(likes, (True,) if dtype == np.float64 else (True, False)):
+        if (meanings := _reference(name, like, dtype, wide)).keys() >= set(formula):
+            return [meanings[one] for one in formula]
+    return None

@@ -10,7 +10,7 @@ from jax import lax
 from montecert.intervals._arithmetic import may_be, negate, subtract
 from montecert.intervals._budgets import budget
 from montecert.intervals._elementary import logistic
-from montecert.intervals._interval import Array, Faults, Interval, either, outward, signed
+from montecert.intervals._interval import Array, Faults, Interval, at_both, either, outward, signed
 from montecert.intervals._special import turning
 
 Axes = tuple[int, ...]
@@ -33,7 +33,7 @@ def softplus(value: Interval, order: int = 0) -> Interval:
         bounds = turning(lambda x: softplus_kernel(x, 3), value, allowed, extrema)
         return signed(bounds, value.upper <= 0, value.lower >= 0)
     first, last = (value.farthest, value.nearest) if order else (value.lower, value.upper)
-    bounds = outward(softplus_kernel(first, order), softplus_kernel(last, order), allowed)
+    bounds = outward(*at_both(lambda end: softplus_kernel(end, order), first, last), allowed)
     return bounds.clipped(0, 0.25 if order else jnp.inf).marked(value.faults)
 
 
@@ -59,7 +59,8 @@ def _increasing(kernel: Callable[[Array, Axes], Array], value: Interval, axes: A
     terms, dtype = math.prod(value.shape[axis] for axis in axes), value.dtype
     error = 4 * terms + 4 * budget("exp", dtype) + budget("log", dtype) * math.log(terms + 2)
     error *= float(jnp.finfo(dtype).eps)
-    near = outward(kernel(value.lower, axes), kernel(value.upper, axes))
+    from_last = tuple(axis - len(value.shape) for axis in axes)
+    near = outward(*at_both(lambda ends: kernel(ends, from_last), value.lower, value.upper))
     return outward(near.lower - error, near.upper + error)
 
 

@@ -1,6 +1,5 @@
 """Error, gamma and Bessel functions of intervals."""
 
-import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,7 +11,7 @@ from jax import lax
 from montecert.intervals._arithmetic import negate, spanned
 from montecert.intervals._budgets import budget
 from montecert.intervals._elementary import Monotone, distance
-from montecert.intervals._interval import Array, Faults, Interval, down, outward, signed, up
+from montecert.intervals._interval import Array, Faults, Interval, at_both, down, outward, signed, up
 
 erfc = Monotone("erfc", lax.erfc, (0, 1), image=(0, 2), increasing=False)
 _erf = Monotone("erf", lax.erf, image=(-1, 1))
@@ -43,7 +42,7 @@ def turning(
 
     An extremum just inside an end and missed is covered by the pad, since the function is flat there.
     """
-    corners = [kernel(value.lower), kernel(value.upper)]
+    corners = list(at_both(kernel, value.lower, value.upper))
     corners += [jnp.where(value.holds(place), height, corners[0]) for place, height in extrema]
     return spanned(corners, allowed).marked(value.faults)
 
@@ -73,7 +72,7 @@ def _on_half_line(bounds: Interval, value: Interval) -> Interval:
 
 def lgamma(value: Interval) -> Interval:
     """The logarithm of the gamma function, for positive x."""
-    first, last = map(lax.lgamma, _positive(value))
+    first, last = at_both(lax.lgamma, *_positive(value))
     lower = jnp.where(value.holds(1.4616321449683623), -0.1214862905358496, jnp.minimum(first, last))
     upper = jnp.where((value.lower <= 0) | (value.upper == jnp.inf), jnp.inf, jnp.maximum(first, last))
     return _on_half_line(outward(lower, upper, budget("lgamma", value.dtype), floor=1), value)
@@ -81,7 +80,7 @@ def lgamma(value: Interval) -> Interval:
 
 def digamma(value: Interval) -> Interval:
     """The derivative of lgamma, for positive x."""
-    first, last = map(lax.digamma, _positive(value))
+    first, last = at_both(lax.digamma, *_positive(value))
     lower, upper = jnp.where(value.lower <= 0, -jnp.inf, first), jnp.where(value.upper == jnp.inf, jnp.inf, last)
     return _on_half_line(outward(lower, upper, budget("digamma", value.dtype), floor=1), value)
 
@@ -89,7 +88,8 @@ def digamma(value: Interval) -> Interval:
 def _zeta(order: int, x: Array) -> Array:
     """The sum of (x + k) ** -(order + 1) over k >= 0, by Euler and Maclaurin. XLA's own fails for huge x."""
     terms = 24
-    head = sum(lax.integer_pow(1 / (x + k), order + 1) for k in range(terms))
+    shifted = x[..., None] + lax.broadcasted_iota(x.dtype, (*x.shape, terms), x.ndim)
+    head = lax.integer_pow(1 / shifted, order + 1).sum(-1)
     ratio, series = 1 / (x + terms), jnp.zeros_like(x)
     for k, bernoulli in reversed(list(enumerate(_BERNOULLI, 1))):
         weight = bernoulli * math.perm(order + 2 * k - 1, 2 * k - 1) / math.factorial(2 * k)
@@ -100,7 +100,7 @@ def _zeta(order: int, x: Array) -> Array:
 def polygamma(value: Interval, order: int) -> Interval:
     """A derivative of digamma, for positive x, where its size decreases."""
     limits, scale = jnp.finfo(value.dtype), math.factorial(order)
-    first, last = (scale * _zeta(order, jnp.abs(end)) for end in (value.lower, value.upper))
+    first, last = at_both(lambda end: scale * _zeta(order, jnp.abs(end)), value.lower, value.upper)
     size = signed(outward(last, first, 64, floor=float(scale * limits.tiny / limits.eps)), True, False)
     return _on_half_line(size if order % 2 else negate(size), value)
 
@@ -108,7 +108,7 @@ def polygamma(value: Interval, order: int) -> Interval:
 def _hazard(x: Array) -> tuple[Array, Array]:
     """r = phi(x) / Phi(x), and x + r without the cancellation in the left tail."""
     depth, near = jnp.maximum(-x, -_TAIL), jnp.clip(x, _TAIL, 64)
-    gap = functools.reduce(lambda rest, k: k / (depth + rest), range(48, 0, -1), jnp.zeros_like(x))
+    gap = lax.fori_loop(0, 48, lambda k, rest: jnp.asarray(48 - k, x.dtype) / (depth + rest), jnp.zeros_like(x))
     ratio = math.sqrt(2 / math.pi) * jnp.exp(-near * near / 2) / lax.erfc(-near * math.sqrt(0.5))
     return jnp.where(x < _TAIL, depth + gap, ratio), jnp.where(x < _TAIL, gap, near + ratio)
 
@@ -129,8 +129,9 @@ def log_ndtr(value: Interval, order: int) -> Interval:
     """log Phi(x) and its second derivative increase and are negative; its first decreases and is positive."""
     limits = jnp.finfo(value.dtype)
     # The budget of erfc, and as much again for each rounding of its argument in the tails.
-    allowed, floor = 4 * budget("erfc", value.dtype) + 2048, float(limits.tiny / limits.eps)
-    first, last = log_ndtr_kernel(jnp.stack([value.lower, value.upper]), order)
+    allowed = 4 * budget("erfc", value.dtype) + sum(budget(name, value.dtype) for name in ("exp", "log", "log1p"))
+    floor = float(limits.tiny / limits.eps)
+    first, last = at_both(lambda end: log_ndtr_kernel(end, order), value.lower, value.upper)
     least, most = [(-math.inf, 0), (0, math.inf), (-1, 0)][order]
     lower, upper = (last, first) if order == 1 else (first, last)
     return Interval(down(lower, allowed, floor), up(upper, allowed, floor), value.faults).clipped(least, most)

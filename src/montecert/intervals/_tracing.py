@@ -16,12 +16,13 @@ from montecert.intervals._copies import Copies, with_true_data
 from montecert.intervals._evaluation import evaluate
 from montecert.intervals._flatten import Flattener
 from montecert.intervals._interval import Array, Faults, Interval, is_float
-from montecert.intervals._program import FLOAT, Program, Value, every_step, needed, stored_dtype, unsupported
+from montecert.intervals._program import BOOLEAN, FLOAT, Program, Value, every_step, needed, stored_dtype, unsupported
 from montecert.intervals._rewrites import rewrite
 from montecert.intervals._rules import INDEXED, KNOWN
 
 # Forward differentiation drops a branch that is ruled out together with its faults, so it is used up to this cost.
 _MOST_FORWARD_PASSES = 16
+_JITTED = type(jax.jit(abs))
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class _Reader:
         self._read: dict[int, tuple[Any, Value]] = {}
 
     def _datum(self, data: Any, shape: Any) -> Value:
+        if shape.dtype == jax.dtypes.float0:
+            return self.builder.literal(False, shape.shape, BOOLEAN)
         if not isinstance(data, np.ndarray | jax.Array):
             return self.builder.constant(np.array(np.asarray(data, shape.dtype), stored_dtype(shape.dtype)))
         if id(data) not in self._read:
@@ -146,7 +149,7 @@ def trace(function: Callable[..., Any], like: Any, derivative: int = 0) -> Trace
     if not callable(function):
         raise InputError(f"The function to enclose must be callable, not {type(function).__name__}.")
     # Without its own jit it reads today's data, and leaves nothing in JAX's caches.
-    plain = getattr(function, "__wrapped__", function) if isinstance(function, jax.stages.Wrapped) else function
+    plain = getattr(function, "__wrapped__", function) if type(function) is _JITTED else function
     try:
         return with_true_data(partial(_read, plain, like, derivative))
     except TypeError as error:

@@ -1,6 +1,7 @@
 """Pooling windows and convolutions as slices."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from montecert.intervals._interval import Array
+from montecert.intervals._program import Step
+
+_MOST_PATCHES = 25
 
 
 def patches(array: Array, fill: float, parameters: Mapping[str, Any]) -> list[Array]:
@@ -21,23 +25,65 @@ def patches(array: Array, fill: float, parameters: Mapping[str, Any]) -> list[Ar
     spans = [max(length - places[-1], 0) for length, places in zip(padded.shape, offsets, strict=True)]
 
     def seen(start: Sequence[int]) -> Array:
-        return padded[tuple(slice(at, at + span, step) for at, span, step in zip(start, spans, strides, strict=True))]
+        first = [min(at, length) for at, length in zip(start, padded.shape, strict=True)]
+        return lax.slice(padded, first, [at + span for at, span in zip(first, spans, strict=True)], strides)
 
     return [seen(start) for start in itertools.product(*offsets)]
+
+
+def _window(parameters: Mapping[str, Any], sizes: Sequence[int], leading: int) -> Mapping[str, Any]:
+    """A convolution's window, for an image with some axes before its places."""
+    ones = (1,) * leading
+    return {
+        "window_dimensions": (*ones, *sizes),
+        "window_strides": (*ones, *parameters["window_strides"]),
+        "padding": (*((0, 0),) * leading, *parameters["padding"]),
+        "base_dilation": (*ones, *parameters["lhs_dilation"]),
+        "window_dilation": (*ones, *parameters["rhs_dilation"]),
+    }
+
+
+class ChannelsLast:
+    """A convolution in the one layout that XLA runs quickly on a CPU inside a branch or a loop."""
+
+    def __init__(self, step: Step) -> None:
+        self._step = step
+        self._images, self._kernels, self._results = step.parameters["dimension_numbers"]
+        self._last = len(self._images) - 1
+        self._order = (0, self._last, *range(1, self._last))
+
+    def image(self, array: Array) -> Array:
+        """As (batch, *places, channel)."""
+        return jnp.transpose(array, (self._images[0], *self._images[2:], self._images[1]))
+
+    def kernel(self, array: Array) -> Array:
+        """As (*places, channel in, channel out)."""
+        return jnp.transpose(array, (*self._kernels[2:], self._kernels[1], self._kernels[0]))
+
+    def result(self, array: Array) -> Array:
+        """In the step's own layout."""
+        return jnp.transpose(array, [self._order[self._results.index(axis)] for axis in range(array.ndim)])
+
+    def convolve(self, image: Array, kernel: Array) -> Array:
+        """The convolution, with operands and result in this layout."""
+        parameters, size = self._step.parameters, math.prod(kernel.shape[:-1])
+        if image.shape[-1] == 1 == parameters["batch_group_count"] and 0 < size <= _MOST_PATCHES and image.size:
+            # XLA's own is several times slower than this on one channel.
+            seen = patches(image[..., 0], 0, _window(parameters, kernel.shape[:-2], 1))
+            return jnp.dot(
+                jnp.stack(seen, -1), kernel.reshape(size, kernel.shape[-1]), precision=parameters["precision"]
+            )
+        numbers = lax.ConvDimensionNumbers(
+            self._order, (self._last, self._last - 1, *range(self._last - 1)), self._order
+        )
+        return self._step.bind(image, kernel, dimension_numbers=numbers)
 
 
 def convolve_by_dots(image: Array, kernel: Array, parameters: Mapping[str, Any]) -> Array:
     """A convolution as plain sums of products. An accelerator's own may use transforms, whose errors are larger."""
     image_order, kernel_order, result_order = parameters["dimension_numbers"]
     image, kernel = jnp.transpose(image, image_order), jnp.transpose(kernel, kernel_order)
-    window = {
-        "window_dimensions": (1, 1, *kernel.shape[2:]),
-        "window_strides": (1, 1, *parameters["window_strides"]),
-        "padding": ((0, 0), (0, 0), *parameters["padding"]),
-        "base_dilation": (1, 1, *parameters["lhs_dilation"]),
-        "window_dilation": (1, 1, *parameters["rhs_dilation"]),
-    }
-    seen = jnp.stack(patches(image, 0, window), 2)
+    seen = jnp.stack(patches(image, 0, _window(parameters, kernel.shape[2:], 2)), 2)
     batches, features, places = parameters["batch_group_count"], parameters["feature_group_count"], seen.shape[3:]
     seen = seen.reshape(batches, len(seen) // batches, features, kernel.shape[1] * seen.shape[2], *places)
     weights = kernel.reshape(batches, features, len(kernel) // (batches * features), seen.shape[3])
