@@ -186,13 +186,16 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes(tmp_path):
     assert refused > 80
 
 
-@pytest.mark.parametrize("location", ["inside.bin", "../outside.bin", "absolute", "link.bin", "absent.bin"])
+@pytest.mark.parametrize(
+    "location", ["inside.bin", "../outside.bin", "absolute", "link.bin", "up/outside.bin", "absent.bin"]
+)
 def test_external_data_is_read_only_from_the_models_folder(location, tmp_path):
     folder, outside = tmp_path / "model", tmp_path / "outside.bin"
     folder.mkdir()
     for file in (folder / "inside.bin", outside):
         file.write_bytes(np.float32([3, 4]).tobytes())
     (folder / "link.bin").symlink_to(outside)
+    (folder / "up").symlink_to(tmp_path)
     model = single("Add", (2,), normal(2))
     (tensor,) = model.graph.initializer
     onnx.external_data_helper.set_external_data(tensor, str(outside) if location == "absolute" else location)
@@ -201,7 +204,7 @@ def test_external_data_is_read_only_from_the_models_folder(location, tmp_path):
     if location == "inside.bin":
         assert np.asarray(load_network(path)([1, 1])).tolist() == [4, 5]
     else:
-        with pytest.raises(InputError, match=r"\.bin"):
+        with pytest.raises(InputError, match=r"\.bin|outside model directory"):
             load_network(path)
 
 
@@ -211,4 +214,4 @@ def test_a_missing_extra_says_how_to_install_it():
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert (result.returncode, result.stdout) == (2, "")
-    assert "pip install 'montecert[onnx]'" in result.stderr
+    assert 'pip install ".[onnx]"' in result.stderr

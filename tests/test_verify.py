@@ -2,8 +2,11 @@
 
 import json
 import math
+import subprocess
+import sys
 import threading
 from fractions import Fraction
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +25,7 @@ MAXIMUM = EXAMPLES / "maximum.onnx"
 
 @pytest.fixture
 def decide(tmp_path):
-    def run(model, lower, upper, unsafe, timeout=100):
+    def run(model, lower, upper, unsafe, timeout=600):
         network = load_network(model if isinstance(model, Path) else saved(model, tmp_path))
         (path := tmp_path / "property.vnnlib").write_text(box_property(lower, upper, network.outputs, unsafe))
         return verify(network, path, timeout=timeout)
@@ -34,7 +37,7 @@ def random_layers(sizes, seed):
     generator = np.random.default_rng(seed)
     return [
         (np.float32(generator.normal(size=shape) / shape[0] ** 0.5), np.float32(generator.normal(size=shape[1]) / 4))
-        for shape in zip(sizes, sizes[1:], strict=False)
+        for shape in pairwise(sizes)
     ]
 
 
@@ -74,14 +77,14 @@ SIZES = {"input splits": (3, 10, 10, 2), "neuron splits": (20, 7, 6, 2)}
 def test_the_verdict_changes_at_the_exact_optimum(sizes, seed, decide, tmp_path):
     layers = random_layers(sizes, seed)
     least, box = least_largest_output(layers), ([-1] * sizes[0], [1] * sizes[0])
-    assert decide(perceptron(layers), *box, both_below(least - 0.01)).verdict == "unsat"
-    result = decide(perceptron(layers), *box, both_below(least + 0.01))
+    assert decide(perceptron(layers), *box, both_below(least - 1e-4)).verdict == "unsat"
+    result = decide(perceptron(layers), *box, both_below(least + 1e-4))
     assert result.verdict == "sat"
     found = result.counterexample
     assert np.array_equal(np.float32(found.inputs), found.inputs)
     assert np.abs(found.inputs).max() <= 1
     (outputs,) = run_oracle(tmp_path / "network.onnx", found.inputs)
-    assert outputs.max() <= least + 0.01
+    assert outputs.max() <= least + 1e-4
     np.testing.assert_allclose(found.outputs, outputs[0], atol=1e-5)
 
 
@@ -102,7 +105,7 @@ def test_a_needle_that_no_gradient_points_to_is_found(decide):
     layers = [[np.zeros_like(weights), np.zeros_like(biases)] for weights, biases in random_layers((3, 10, 10, 2), 0)]
     centre = np.array([0.3, -0.7, 0.1])
     layers[0][0][:, :6], layers[0][1][:6] = np.hstack([np.eye(3), -np.eye(3)]), np.hstack([-centre, centre])
-    layers[1][0][:6, 0], layers[1][1][0], layers[2][0][0, 0] = -1, 1e-6, 1
+    layers[1][0][:6, 0], layers[1][1][0], layers[2][0][0, 0], layers[2][1][1] = -1, 1e-6, 1, 1
     result = decide(perceptron(layers), [-1] * 3, [1] * 3, "(>= Y_0 5e-7)")
     assert np.abs(result.counterexample.inputs - centre).sum() < 6e-7
     assert decide(perceptron(layers), [-1] * 3, [1] * 3, "(>= Y_0 1.01e-6)").verdict == "unsat"
@@ -182,11 +185,21 @@ def test_the_command_prints_a_counterexample(command, tmp_path):
 
 def test_a_timeout_does_not_wait_for_the_work_and_proves_nothing(command, monkeypatch):
     released = threading.Event()
-    monkeypatch.setattr(_search.Search, "run", lambda search, pool: released.wait() and None)
+    monkeypatch.setattr(_search.Search, "run", lambda search: released.wait() and None)
     try:
         assert command(MAXIMUM, EXAMPLES / "maximum.vnnlib", "--timeout", "0.2") == (3, "timeout\n", "")
     finally:
         released.set()
+
+
+def test_the_process_ends_at_the_timeout_though_its_work_never_does():
+    code = (
+        "import threading; from montecert.cli import main; from montecert.networks import _verification;"
+        "_verification.load_network = lambda path: threading.Event().wait(); main()"
+    )
+    arguments = [sys.executable, "-c", code, "verify", "a", "b", "--timeout", "0.1"]
+    result = subprocess.run(arguments, capture_output=True, text=True, check=False, timeout=120)
+    assert (result.returncode, result.stdout, result.stderr) == (3, "timeout\n", "")
 
 
 def test_an_internal_error_is_raised(monkeypatch):

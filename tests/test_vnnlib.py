@@ -38,7 +38,7 @@ def evaluate(tree, point):
         return point.get(tree, tree)
     head, *values = tree[0], *(evaluate(item, point) for item in tree[1:])
     if head in COMPARISONS:
-        return all(map(COMPARISONS[head], values, values[1:]))
+        return all(map(COMPARISONS[head], values, values[1:], strict=False))
     if head == "-":
         return values[0] - sum(values[1:]) if values[1:] else -values[0]
     rules = {"and": all, "or": any, "not": lambda one: not one[0], "+": sum, "*": math.prod}
@@ -125,6 +125,7 @@ REFUSED = {
     "takes one formula": "true true",
     "limit of 100": "(and " * 100_000,
     "limit of 10,000 cases": f"(and {'(or (<= Y_0 0) (<= Y_1 0))' * 200})",
+    "10,000 cases": f"(and false {'(or (<= Y_0 0) (<= Y_1 0))' * 200})",
     "limit of 2,000,000": f"(and {'(or (<= Y_0 0) (<= Y_1 0))' * 13} {'(<= Y_0 1)' * 300})",
 }
 

@@ -9,12 +9,19 @@ from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 from montecert.cli._fit import fit
 from montecert.cli._output import tell
 from montecert.cli._sample import sample
-from montecert.cli._verify import verify
+from montecert.cli._verify import abandon_search, verify
 from montecert.errors import EnvelopeError, InputError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and give its status: 0 done, 1 internal fault, 2 bad input, 3 not reliable, 130 Ctrl-C."""
+    status = _run(arguments)
+    if arguments is None:
+        abandon_search(status)
+    return status
+
+
+def _run(arguments: Sequence[str] | None) -> int:
     app = App(
         name="montecert",
         help="Monte Carlo with certificates.",

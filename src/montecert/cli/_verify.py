@@ -1,5 +1,8 @@
 """`montecert verify`."""
 
+import os
+import threading
+import time
 from json import dumps
 from pathlib import Path
 
@@ -19,10 +22,19 @@ def verify(network: Path, property: Path, /, *, timeout: float = 300.0, json: bo
         timeout: The most seconds to take.
         json: Print the verdict, the counterexample and the certificate as JSON.
     """
+    started = time.monotonic()
     from montecert import networks
 
+    if timeout > 0:
+        timeout = max(timeout - (time.monotonic() - started), 1e-9)
     result = networks.verify(network, property, timeout=timeout)
     show(dumps(result.to_dict(), allow_nan=False) if json else str(result))
     for note in result.notes:
         tell(f"Note: {note}")
     return 0 if result.certificate else _UNDECIDED
+
+
+def abandon_search(status: int) -> None:
+    """End the process now if a stopped search is still compiling, which cannot be interrupted and Python waits for."""
+    if any(thread.name.startswith("montecert-verify") for thread in threading.enumerate()):
+        os._exit(status)

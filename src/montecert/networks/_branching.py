@@ -4,12 +4,14 @@ import jax
 import numpy as np
 
 from montecert.intervals import round_down, round_up
-from montecert.networks._bounds import Bounds, Branch, T
+from montecert.networks._bounds import Bounds
 from montecert.networks._goals import Margins
+from montecert.networks._layers import Branch
 from montecert.rounding import Floats, Mask, sum_error
 
 # An input is not split below this share of its first width: rounding error would decide everything.
 _FINEST = 2.0**-40
+_EVENNESS = 1e-3
 
 
 def linear_margins(found: Bounds, margins: Margins) -> tuple[Floats, Floats]:
@@ -54,13 +56,12 @@ def shrink(found: Bounds, slopes: Floats, least: Floats) -> tuple[Branch, Mask]:
     return branch._replace(lower=lower, upper=upper), empty | (least > 0).any(axis=1)
 
 
-def split(branch: Branch, found: Bounds, widths: Floats, *, neurons: bool) -> tuple[Branch, Branch, Mask]:
+def split(branch: Branch, found: Bounds, widths: Floats, by_neuron: Mask) -> tuple[Branch, Branch, Mask]:
     """Two batches that together cover the branches, and which branches could be split at all.
 
-    A neuron is split if `neurons` is set and one is worth it, and otherwise an input, whose first `widths` are given.
+    Those that are not split `by_neuron` are split at an input, whose first `widths` are given.
     """
     below, above = (jax.tree.map(np.copy, branch) for _ in range(2))
-    by_neuron = (found.neuron_scores > 0).any(axis=1) & ~found.undefined & neurons
     if by_neuron.any():
         rows = np.flatnonzero(by_neuron)
         at = rows, np.nan_to_num(found.neuron_scores[rows]).argmax(axis=1)
@@ -73,7 +74,7 @@ def split(branch: Branch, found: Bounds, widths: Floats, *, neurons: bool) -> tu
     scores = np.nan_to_num(found.input_scores * (branch.upper - branch.lower))
     # The second term takes over where the scores say nothing, and keeps any one input from being left out for ever.
     scores = np.nan_to_num(scores / scores.max(axis=1, keepdims=True))
-    scores += T("EVEN", 1e-3) * shares / np.where(wide, shares, np.inf).min(axis=1, keepdims=True)
+    scores += _EVENNESS * shares / np.where(wide, shares, np.inf).min(axis=1, keepdims=True)
     rows = np.flatnonzero(wide.any(axis=1) & ~by_neuron)
     at = rows, np.where(wide, scores, -1.0)[rows].argmax(axis=1)
     below.upper[at] = above.lower[at] = middle[at]

@@ -43,6 +43,10 @@ class Goals(NamedTuple):
     margins: Margins
     cases: list[tuple[Region, Case]]
 
+    def box(self, goals: Integers) -> tuple[Floats, Floats]:
+        """The boxes of some goals."""
+        return self.lower[self.region[goals]], self.upper[self.region[goals]]
+
 
 def goals_of(claim: Property) -> Goals:
     """Round boxes and thresholds outward, and coefficients to the nearest float, which the bounds allow for."""

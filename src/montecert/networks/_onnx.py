@@ -17,7 +17,9 @@ try:
     import onnx
     from google.protobuf.message import DecodeError
 except ModuleNotFoundError as missing:
-    raise InputError("Reading a network needs onnx. Install it with: pip install 'montecert[onnx]'") from missing
+    raise InputError(
+        'Reading a network needs onnx. It comes with the extra montecert[onnx]: in a clone, run pip install ".[onnx]"'
+    ) from missing
 
 MOST_MEGABYTES = 200
 MOST_WEIGHTS = 50_000_000

@@ -64,6 +64,11 @@ class Region:
     sides: Case
     cases: list[Case]
 
+    @property
+    def free_inputs(self) -> int:
+        """How many inputs are not pinned to one value."""
+        return sum(low < high for low, high in zip(self.lower, self.upper, strict=True))
+
 
 @dataclass(frozen=True)
 class Property:
@@ -87,7 +92,8 @@ def _count(formula: Formula) -> tuple[int, int]:
         if cases > MOST_CASES:
             raise InputError(f"its 'and's and 'or's expand to more than the limit of {MOST_CASES:,} cases.")
     _check_entries(entries)
-    return cases, entries
+    # A false part must not hide the size of the parts beside it, which are expanded too.
+    return max(cases, 1), entries
 
 
 def _check_entries(entries: int) -> None:

@@ -1,32 +1,34 @@
-"""Branch and bound, in rounds of batches. No clock or number of cores changes its course."""
+"""Branch and bound, in rounds of batches. No clock changes its course."""
 
 import heapq
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from functools import cached_property
-from itertools import count
+from itertools import batched, count, islice
 from threading import Event
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from montecert.intervals import enclosure
-from montecert.intervals._constants import load
-from montecert.intervals._tracing import trace
-from montecert.networks._bounds import Branch, T, bound, layers_of, neuron_bounds
+from montecert.intervals import Enclosure, enclosure, load, trace
+from montecert.networks import _leaves
+from montecert.networks._bounds import Bounds, Plan, bound
 from montecert.networks._branching import linear_margins, shrink, split
-from montecert.networks._counterexamples import Counterexample, confirm, descend
+from montecert.networks._counterexamples import Counterexample, confirm
+from montecert.networks._descent import Candidates, Descent
 from montecert.networks._goals import goals_of
+from montecert.networks._layers import Branch, layers_of, neuron_bounds
 from montecert.networks._network import Network
 from montecert.networks._property import Property
-from montecert.rounding import Floats, Integers
+from montecert.rounding import Floats
 
-Result = TypeVar("Result")
-
-_MOST_SPLIT_INPUTS = T("MI", 16)
-_MOST_REFINED_NEURONS = T("MR", 2000)
-_BATCHES_IN_A_ROUND = 4
+_BATCH, _BATCHES_IN_A_ROUND = 16, 4
+_STEPS_IF_INPUTS_SPLIT, _STEPS_IF_NEURONS_SPLIT = 6, 20
+_ROUNDS_BETWEEN_DESCENTS, _SAMPLES = 8, 64
+_MOST_SPLIT_INPUTS = 16
+# A network with more neurons gets smaller batches, and no fresh bounds on its neurons after one of them is split.
+_MOST_NEURONS_IF_SMALL = 2000
 _MOST_UNDECIDED = 200
 # Past this many bytes of open branches, the newest go first, and then their number grows only with the depth.
 _MOST_BYTES = 500_000_000
@@ -36,80 +38,66 @@ class StoppedError(Exception):
     """The search was told to stop."""
 
 
-class _Candidates(NamedTuple):
-    goals: Integers
-    values: Floats
-    points: Floats
-
-
 class _Step(NamedTuple):
     """What became of a batch. Each child comes with the least margin found in its parent."""
 
-    candidates: _Candidates
+    candidates: Candidates
     children: list[tuple[float, Branch]]
     undecided: int
+
+
+def _row(batch: Branch, row: int) -> Branch:
+    return Branch(*(field[row].copy() for field in batch))
 
 
 class Search:
     """One run. Another thread may read `branches` and set `stop` while it lasts."""
 
-    def __init__(self, network: Network, claim: Property, stop: Event) -> None:
-        self.network, self.stop = network, stop
+    def __init__(self, network: Network, claim: Property, pool: Executor, stop: Event) -> None:
+        self.network, self.pool, self.stop = network, pool, stop
         self.goals = goals_of(claim)
-        self.weights = jax.device_put(network.weights)
+        self.descent = Descent(network, self.goals)
         traced = trace(network, np.zeros(network.inputs))
-        self.program, self.constants = traced.program, jax.device_put(load(traced.program, traced.data, np.float64))
-        self.layers = layers_of(self.program, self.constants)
-        self.neurons = sum(self.layers.sizes)
-        self.splits_neurons = int((self.goals.upper > self.goals.lower).sum(axis=1).max()) > _MOST_SPLIT_INPUTS
-        self.refines = not self.splits_neurons or self.neurons <= _MOST_REFINED_NEURONS
-        self.batch = T("B", 16) if self.neurons <= _MOST_REFINED_NEURONS else 4
+        self.constants = jax.device_put(load(traced.program, traced.data, np.float64))
+        layers = layers_of.eval_shape(traced.program, self.constants)
+        self.neurons = sum(layers.sizes)
+        small = self.neurons <= _MOST_NEURONS_IF_SMALL
+        few_inputs = max(region.free_inputs for region in claim.regions) <= _MOST_SPLIT_INPUTS
+        self.plan = Plan(traced.program, layers, refines=few_inputs or small, splits_neurons=not few_inputs)
+        self.batch = _BATCH if small else _BATCH // 4
+        # Random points say little about a box of many dimensions.
+        self.samples = _SAMPLES if few_inputs and small else 1
         self.generator = np.random.default_rng(0)
         self.branches = self.undecided = 0
 
     @cached_property
-    def _enclose(self) -> Any:
+    def _enclose(self) -> Callable[[Floats, Floats], Enclosure]:
         return enclosure(self.network, np.zeros(self.network.inputs))
 
-    def _each(self, pool: Executor, task: Callable[[Any], Result], items: list[Any]) -> list[Result]:
-        def run(item: Any) -> Result:
-            if self.stop.is_set():
-                raise StoppedError
+    def _check_stop(self) -> None:
+        if self.stop.is_set():
+            raise StoppedError
+
+    def _each[Item, Result](self, task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        def run(item: Item) -> Result:
+            self._check_stop()
             with jax.enable_x64(True), np.errstate(all="ignore"):
                 return task(item)
 
-        return list(pool.map(run, items) if len(items) > 1 else map(run, items))
+        return list(self.pool.map(run, items) if len(items) > 1 else map(run, items))
 
-    def _descend(self, goals: Integers, lower: Floats, upper: Floats, starts: Floats, steps: int) -> _Candidates:
-        margins = self.goals.margins.of(goals)
-        found = descend(self.network.graph, self.weights, steps, margins, lower, upper, np.clip(starts, lower, upper))
-        return _Candidates(goals, *jax.device_get(found))
-
-    def _attack(self, pool: Executor, batches: int) -> Counterexample | None:
-        """Descend from random points, a share of them on the faces of their boxes."""
-
-        def task(start: tuple[Integers, Floats]) -> _Candidates:
-            goals, shares = start
-            lower, upper = self.goals.lower[self.goals.region[goals]], self.goals.upper[self.goals.region[goals]]
-            return self._descend(goals, lower, upper, lower + shares * (upper - lower), T("AS", 50))
-
+    def _descend(self, batches: int) -> Counterexample | None:
         goals = np.resize(self.generator.permutation(len(self.goals.cases)), (batches, self.batch))
-        shares = self.generator.uniform(-0.1, 1.1, (*goals.shape, self.network.inputs))
-        return self._confirm(self._each(pool, task, list(zip(goals, shares, strict=True))))
+        starts = list(zip(goals, self.generator.integers(2**63, size=batches), strict=True))
+        return self._confirm(self._each(lambda one: self.descent.from_samples(one[0], self.samples, one[1]), starts))
 
-    def _confirm(self, batches: list[_Candidates]) -> Counterexample | None:
+    def _confirm(self, batches: list[Candidates]) -> Counterexample | None:
         goals, values, points = map(np.concatenate, zip(*batches, strict=True))
         for at in np.argsort(values)[:2]:
             if values[at] <= 0:
-                # A wider margin survives the rounding of a float32 runtime.
-                near = np.full(self.batch, at)
-                region = self.goals.region[goals[near]]
-                lower, upper = self.goals.lower[region], self.goals.upper[region]
-                reach = (upper - lower) * np.geomspace(1, 1e-4, self.batch)[:, None]
-                box = np.maximum(lower, points[near] - reach), np.minimum(upper, points[near] + reach)
-                better = self._descend(goals[near], *box, points[near], 50)
-                point = better.points[better.values.argmin()]
-                if found := confirm(point, *self.goals.cases[goals[at]], self.network.input_type, self._enclose):
+                point = self.descent.deepened(goals[at], points[at], self.batch)
+                region, case = self.goals.cases[goals[at]]
+                if found := confirm(point, region, case, self.network.input_type, self._enclose):
                     return found
         return None
 
@@ -117,56 +105,70 @@ class Search:
         zeros, width = np.zeros(self.neurons), self.goals.margins.thresholds.shape[1]
         ends = zeros - np.inf, zeros + np.inf
         for region, box in enumerate(zip(self.goals.lower, self.goals.upper, strict=True)):
-            if not self.refines:
-                ends = jax.device_get(neuron_bounds(self.program, self.constants, *box))
+            if not self.plan.refines:
+                self._check_stop()
+                ends = jax.device_get(neuron_bounds(self.plan.program, self.constants, *box))
             for goal in np.flatnonzero(self.goals.region == region):
                 yield Branch(goal, *box, *ends, zeros, zeros + np.nan, zeros, np.full(width, 1 / width))
 
-    def _step(self, branches: list[Branch]) -> _Step:
-        padded = branches + branches[:1] * (self.batch - len(branches))
+    def _bound(self, branches: Sequence[Branch], steps: int) -> tuple[Bounds, Floats, Floats]:
+        """Bounds on a batch that is filled up with copies, and their linear margins."""
+        self._check_stop()
+        padded = [*branches, *[branches[0]] * (self.batch - len(branches))]
         batch = Branch(*map(np.array, zip(*padded, strict=True)))
-        steps = T("NS", 20) if self.splits_neurons else T("IS", 5)
         margins = self.goals.margins.of(batch.goal)
-        found = bound(
-            self.program, self.layers, self.refines, self.splits_neurons, self.constants, steps, margins, batch
-        )
-        found = jax.device_get(found)
-        slopes, least = linear_margins(found, margins)
-        shrunk, safe = shrink(found, slopes, least)
-        corners = np.where(slopes[:, 0] > 0, batch.lower, batch.upper)
-        candidates = self._descend(batch.goal, batch.lower, batch.upper, corners, T("DS", 5))
-        region = self.goals.region[batch.goal]
-        widths = self.goals.upper[region] - self.goals.lower[region]
-        *halves, divisible = split(shrunk, found, widths, neurons=self.splits_neurons)
+        found = jax.device_get(bound(self.plan, self.constants, steps, margins, batch))
+        return found, *linear_margins(found, margins)
+
+    def _solve(self, leaf: Branch) -> tuple[Branch, Floats] | None:
+        if np.count_nonzero(leaf.sides) > _leaves.MOST_SPLITS:
+            return None
+        constraints = _leaves.constraints_of(leaf)
+        parts = [self._bound(some, 1)[1:] for some in batched(constraints, self.batch, strict=False)]
+        slopes, least = (np.concatenate(part)[: len(constraints), 0] for part in zip(*parts, strict=True))
+        return _leaves.solve(leaf, slopes, least)
+
+    def _step(self, branches: Sequence[Branch]) -> _Step:
+        steps = _STEPS_IF_NEURONS_SPLIT if self.plan.splits_neurons else _STEPS_IF_INPUTS_SPLIT
+        found, slopes, least = self._bound(branches, steps)
+        batch, safe = shrink(found, slopes, least)
         left = np.flatnonzero(~safe[: len(branches)])
+        box = found.branch.lower, found.branch.upper
+        starts = np.where(slopes[:, 0] > 0, box[0], box[1])
+        by_neuron = (found.neuron_scores > 0).any(axis=1) & ~found.undefined & self.plan.splits_neurons
+        if self.plan.splits_neurons:
+            batch = batch._replace(mixture=batch.mixture.copy(), multipliers=batch.multipliers.copy())
+            for row in left[~by_neuron[left]]:
+                if solved := self._solve(_row(batch, row)):
+                    leaf, starts[row] = solved
+                    batch.mixture[row], batch.multipliers[row] = leaf.mixture, leaf.multipliers
+        candidates = self.descent.in_branches(batch.goal, box, starts)
+        lower, upper = self.goals.box(batch.goal)
+        *halves, divisible = split(batch, found, upper - lower, by_neuron)
         children = [
-            (float(candidates.values[row]), Branch(*(field[row].copy() for field in half)))
-            for row in left[divisible[left]]
-            for half in halves
+            (float(candidates.values[row]), _row(half, row)) for row in left[divisible[left]] for half in halves
         ]
         return _Step(candidates, children, int((~divisible[left]).sum()))
 
-    def run(self, pool: Executor) -> Counterexample | None:
+    def run(self) -> Counterexample | None:
         """A counterexample, if one is found. If none is, and `undecided` is zero, there is none."""
-        if found := self._attack(pool, max(_BATCHES_IN_A_ROUND, 2 * len(self.goals.cases) // self.batch)):
+        if found := self._descend(max(_BATCHES_IN_A_ROUND, 2 * len(self.goals.cases) // self.batch)):
             return found
         roots, order = self._roots(), count(0, -1)
         waiting: list[tuple[float, int, Branch]] = []
         room = _BATCHES_IN_A_ROUND * self.batch
         most = _MOST_BYTES // (40 * self.neurons + 16 * self.network.inputs + 1500)
         for number in count(1):
-            taken = [root for _, root in zip(range(room), roots, strict=False)]
+            taken = list(islice(roots, room))
             taken += [heapq.heappop(waiting)[2] for _ in range(min(len(waiting), room - len(taken)))]
-            if not taken:
+            if not taken or self.undecided > _MOST_UNDECIDED:
                 break
-            if self.undecided > _MOST_UNDECIDED:
-                break
-            batches = [taken[start : start + self.batch] for start in range(0, len(taken), self.batch)]
-            steps = self._each(pool, self._step, batches)
+            steps = self._each(self._step, list(batched(taken, self.batch, strict=False)))
             self.branches += len(taken)
             self.undecided += sum(step.undecided for step in steps)
-            found = self._confirm([step.candidates for step in steps])
-            if found := found or (None if number % T("AE", 8) else self._attack(pool, _BATCHES_IN_A_ROUND)):
+            if found := self._confirm([step.candidates for step in steps]):
+                return found
+            if number % _ROUNDS_BETWEEN_DESCENTS == 0 and (found := self._descend(_BATCHES_IN_A_ROUND)):
                 return found
             for step in steps:
                 for value, child in step.children:

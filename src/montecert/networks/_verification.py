@@ -100,12 +100,12 @@ class _Run:
             statement = "the assertions contradict each other, whatever the network"
             proof = _certificate(0, 0, "exact comparison of the property's bounds", statement)
             return self.result(Verdict.UNSAT, f"The verdict is vacuous: {statement}.", proof=proof)
-        with jax.enable_x64(True), np.errstate(all="ignore"), ThreadPoolExecutor(os.cpu_count()) as pool:
+        with jax.enable_x64(True), np.errstate(all="ignore"), ThreadPoolExecutor(os.process_cpu_count()) as pool:
             return self.decide(network, claim, pool)
 
     def decide(self, network: Network, claim: Property, pool: ThreadPoolExecutor) -> Verification:
-        self.search = search = Search(network, claim, self.stop)
-        if found := search.run(pool):
+        self.search = search = Search(network, claim, pool, self.stop)
+        if found := search.run():
             statement = "the counterexample and all outputs in its enclosure satisfy the assertions exactly"
             proof = _certificate(1, math.inf, "an enclosure of the outputs at one input", statement)
             notes = []
@@ -136,11 +136,11 @@ def verify(
         raise InputError(f"The timeout must be a positive number of seconds, not {timeout!r}.")
     if not isinstance(network, Network | str | os.PathLike) or not isinstance(property, str | os.PathLike):
         raise InputError("verify takes the path of an ONNX file, or a loaded Network, and the path of a VNN-LIB file.")
-    run, thread = _Run(), ThreadPoolExecutor(1)
+    run, thread = _Run(), ThreadPoolExecutor(1, "montecert-verify")
+    work = thread.submit(run.read_and_decide, network, Path(property))
     try:
-        work = thread.submit(run.read_and_decide, network, Path(property))
         finished, _ = wait([work], min(float(timeout), TIMEOUT_MAX))
         return work.result() if finished else run.result(Verdict.TIMEOUT)
     finally:
         run.stop.set()
-        thread.shutdown(wait=False)
+        thread.shutdown(wait=work.done())
