@@ -8,17 +8,9 @@ from scipy.special import logsumexp, softmax
 from montecert.certificate import Hypothesis
 from montecert.errors import InputError, NoExactRouteError
 from montecert.exact._envelope import Envelope, Proposals, Spread
-from montecert.exact._interval_boxes_pieces import Mixture, Pieces
+from montecert.exact._interval_boxes_pieces import Mixture
 from montecert.models import MOST_BOUNDED_DIMENSIONS, BoundedDensity
 from montecert.rounding import MOST_ROUNDING, Floats
-
-
-def _rounding(pieces: Pieces) -> float:
-    """About how far rounding may move a log weight, averaged over the posterior."""
-    # A proposal is itself rounded, to a float that may lie higher or lower on its roof.
-    grain = np.spacing(np.maximum(-pieces.lower, pieces.upper))
-    errors = pieces.noise + (np.abs(pieces.slopes).max(axis=1) * grain).sum(axis=1)
-    return float(softmax(pieces.likely) @ np.minimum(errors, 1.0))
 
 
 class IntervalBoxEnvelope(Envelope):
@@ -39,8 +31,8 @@ class IntervalBoxEnvelope(Envelope):
             with np.errstate(all="ignore"):
                 self.density = CompiledDensity(target)
                 pieces = Search(self.density, draws, budget).run()
-                self.mixture, self.rounding = Mixture(pieces), _rounding(pieces)
-                self.log_bound = float(logsumexp(pieces.masses))
+                self.mixture, self.log_bound = Mixture(pieces), float(logsumexp(pieces.masses))
+                self.rounding = float(softmax(pieces.likely) @ np.minimum(pieces.noise, 1.0))
         except NoExactRouteError:
             raise
         except InputError as error:

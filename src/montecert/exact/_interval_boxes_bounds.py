@@ -20,7 +20,9 @@ from montecert.models.batches import compiled, in_batches
 from montecert.rounding import Floats, Integers, Mask
 
 # Nominal seconds for each counted operation: at a point, on a box, and on a box for each entry of the gradient.
-_POINT_OPERATION, _BOX_OPERATION, _SLOPE_OPERATION = 4e-10, 3e-9, 3e-9
+_POINT_OPERATION, _BOX_OPERATION, _SLOPE_OPERATION = 3e-10, 6e-9, 4e-9
+# What an entry of one of these forms counts as on a box, beside the operations that it is written with.
+_FORMS = dict.fromkeys(["logsumexp", "logaddexp", "softmax", "log_softmax"], 40)
 # The bookkeeping around a point, for each coordinate, and around a box.
 _POINT, _BOX = 1e-7, 1e-6
 # Nominal seconds in one call of compiled code: enough to hide the cost of making it.
@@ -55,6 +57,12 @@ class CompiledDensity:
             self._function = Simplified(graph, target.lower, target.upper)
         self._plain, operations = rewritten(self._function.plain, self._like), self._function.operations
         self.point_work = _POINT * (1 + target.dimension) + operations * _POINT_OPERATION
+        self._traced = trace(self._function.lifted, self._like)
+        operations += sum(
+            _FORMS.get(step.name, 0) * math.prod(step.inputs[0].shape)
+            for step in self._traced.program.steps
+            if step.inputs
+        )
         self._value_work = _BOX + operations * _BOX_OPERATION
         self._gradient_work = _BOX + operations * _SLOPE_OPERATION * (1 + target.dimension)
         self.box_work = 2 * self._value_work + self._gradient_work
@@ -82,9 +90,8 @@ class CompiledDensity:
         with ThreadPoolExecutor(1) as pool:
             compiling = pool.submit(self._without_flags, gradient)
             self._faces = self._open_faces()
-            traced = trace(self._function.lifted, self._like) if len(self._faces) else None
-            if traced and can_be_factored(traced):
-                function = factored(traced, self._faces, self.target.upper)
+            if len(self._faces) and can_be_factored(self._traced):
+                function = factored(self._traced, self._faces, self.target.upper)
                 self._face = self._without_flags(enclosure(function, self._like, where_defined=True))
             else:
                 self._faces = self._faces[:0]
@@ -119,7 +126,7 @@ class CompiledDensity:
         """The log density's range on each box, wherever it is defined."""
         bounds = self._bounds(lower, upper, lifted=False)
         if (open_ := (bounds.high == np.inf) & (lower[:, self._faces] == 0).any(axis=1)).any():
-            bounds.high[open_] = self._enclosed(self._face, lower[open_], upper[open_], 2 * self._value_work)[1]
+            bounds.high[open_] = self._enclosed(self._face, lower[open_], upper[open_], self._value_work)[1]
         return bounds
 
     def ranges(self, lower: Floats, upper: Floats) -> Ranges:

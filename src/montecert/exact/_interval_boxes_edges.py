@@ -78,9 +78,9 @@ class _Algebra:
             x, power, logs = self.xs[face], float(orders[face].real), -float(orders[face].imag)
             part = (x**power if power else 1.0) * (self._depth(face) ** logs if logs else 1.0)
             if power > 0 and logs > 0:
-                # Intervals see 0 times infinity. But L <= exp(a L) / (e a) for every a > 0, here power / (2 logs).
-                most = np.exp(logs * np.log(0.74 * logs / power) + power * self.tops[face] / 2) + 1e-300
-                part = jnp.minimum(part, most * x ** (power / 2)) if most < np.inf else part
+                # Intervals see 0 times infinity. But L <= exp(a L) / (e a) for every a > 0, here power / (8 logs).
+                most = np.exp(logs * np.log(3 * logs / power) + power * self.tops[face] / 8) + 1e-300
+                part = jnp.minimum(part, most * x ** (power * 7 / 8)) if most < np.inf else part
             result = result * part
         return result
 
@@ -126,7 +126,7 @@ class _Algebra:
         if first is None or not any(one.orders.any() for one in operands):
             return [_Scaled(result, self.zero) for result in _run(step, *factors)]
         if name in MOVES:
-            return list(map(_Scaled, _run(step, *factors), _moved_orders(step, operands)))
+            return list(map(_Scaled, _run(step, *factors), _moved_orders(step, operands), strict=True))
         if name == "given":
             return [first]
         if name in _SCALINGS or name == "integer_pow":

@@ -95,7 +95,13 @@ class Pieces(NamedTuple):
         cut_off = (ranges.floor == -np.inf) & (losses.sum(axis=1) < 1)
         excesses = masses + np.log(-np.expm1(-np.maximum(gaps, np.where(cut_off, 1.0, 1e-12))))
         heights = np.where(tilted, start, flat)
-        return cls(lower, upper, *ranges[3:], heights, slopes, masses, rights, excesses, losses, cut_off | ~usable)
+        # A proposal is itself rounded, which moves it by this share of each side.
+        grain = np.spacing(np.maximum(-lower, upper)) / (upper - lower)
+        noise = ranges.noise + (grain * np.where(usable[:, None], 2 * np.abs(rises).max(axis=1), 1.0)).sum(axis=1)
+        blind = cut_off | ~usable
+        return cls(
+            lower, upper, middle, noise, ranges.doubtful, heights, slopes, masses, rights, excesses, losses, blind
+        )
 
     @property
     def likely(self) -> Floats:

@@ -96,7 +96,8 @@ class Simplified:
             moved = _evaluated(step, [self._places[value] for value in step.inputs])
             self._places.update(zip(step.outputs, moved, strict=True))
         elif step.name in _TESTS and sum(placed) == 1 and arrays[placed.index(False)] is not None:
-            if (truths := _decided(step.name, *map(self._range, step.inputs))) is not None:
+            truths = _decided(step.name, *map(self._range, step.inputs))
+            if truths is not None:
                 self._known[step.outputs[0]] = np.broadcast_to(truths, step.outputs[0].shape)
                 return None
         return step

@@ -9,11 +9,12 @@ from scipy.special import logsumexp
 from montecert.errors import NoExactRouteError
 from montecert.exact._interval_boxes_bounds import CompiledDensity, shown
 from montecert.exact._interval_boxes_pieces import Mixture, Pieces, halves
+from montecert.exact._pilot import duration
 from montecert.rounding import Floats, Integers
 
 _MOST_BOXES = 400_000
-# By dimension, the fewest boxes that a simple posterior has needed.
-_LEAST_BOXES = (30, 100, 300, 1000)
+# By dimension, about the fewest boxes that a posterior from many rows takes.
+_LEAST_BOXES = (200, 500, 1500, 4000)
 # Shares of the whole box: no side is cut below the first, and a density must be bounded on boxes of the second.
 _FINEST, _SPECK = 2.0**-100, 2.0**-44
 # Nominal seconds of cutting that are too few to be worth saving, beside the time to compile.
@@ -35,7 +36,7 @@ class Search:
         self.generator = np.random.default_rng(0)
         least = _LEAST_BOXES[len(self.lower) - 1] * density.box_work + draws * density.point_work
         if least > budget:
-            raise NoExactRouteError(f"the log density is too costly: it needs over {least:.2g} s, past the budget")
+            raise NoExactRouteError(f"the log density is too costly: it needs over {duration(least)}, past the budget")
 
     @property
     def work(self) -> float:

@@ -11,9 +11,19 @@ from numpy.typing import ArrayLike
 from montecert.certificate import Certificate, Hypothesis, Status
 from montecert.errors import InputError
 from montecert.exact._interval_boxes_pieces import halves
-from montecert.models import Ridge, RidgeSum, gram
-from montecert.models._bounded import checked_box
-from montecert.models._shapes import Absolute, Exponential, Probit, Shape, Softplus, Square, StudentLog
+from montecert.models import (
+    Absolute,
+    Exponential,
+    Probit,
+    Ridge,
+    RidgeSum,
+    Shape,
+    Softplus,
+    Square,
+    StudentLog,
+    checked_box,
+    gram,
+)
 from montecert.models.terms import TermShape
 from montecert.rounding import FUNCTION_ERROR, Floats, least_eigenvalue_bound, sum_error
 
@@ -24,6 +34,8 @@ _PEAKED = (Absolute, Exponential, Probit, Softplus, Square, StudentLog)
 # Entries of the Hessians of all the parts that a box is cut into.
 _ENTRIES = 2**12
 _MOST_DIMENSIONS = 200
+# Counted operations times Hessian entries: more would take minutes and gigabytes.
+_MOST_WORK = 5e8
 
 
 @dataclass(frozen=True)
@@ -122,10 +134,10 @@ def ridge_curvature(target: RidgeSum, lower: ArrayLike | None = None, upper: Arr
     return _certified(*bounds, "the Hessian is X'DX, with the diagonal D enclosed", (_region(low, high), rows, *terms))
 
 
-def _parts(lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+def _parts(lower: Floats, upper: Floats, operations: float) -> tuple[Floats, Floats]:
     """The box, cut into as many parts as are cheap."""
-    low, high = lower[None], upper[None]
-    while 2 * len(low) * max(len(lower) ** 2, 16) <= _ENTRIES:
+    low, high, entries = lower[None], upper[None], min(_ENTRIES, _MOST_WORK / 10 / (1 + operations))
+    while 2 * len(low) * max(len(lower) ** 2, 16) <= entries:
         low, high = halves(low, high, np.argmax(high - low, axis=1))
     return low, high
 
@@ -144,6 +156,7 @@ def box_curvature(log_density: Callable[[Any], Any], lower: ArrayLike, upper: Ar
     Raises:
         InputError: The function may be undefined, or have a kink or a jump, somewhere on the box.
     """
+    from montecert import densities
     from montecert.intervals import enclosure, engine_hypothesis
 
     low, high = checked_box(lower, upper)
@@ -151,9 +164,13 @@ def box_curvature(log_density: Callable[[Any], Any], lower: ArrayLike, upper: Ar
         raise InputError("A model that is not a sum of rows has curvature bounds only on a finite box.")
     if len(low) > _MOST_DIMENSIONS:
         raise InputError(f"The Hessian is enclosed for at most {_MOST_DIMENSIONS} coordinates, not {len(low)}.")
-    found = enclosure(log_density, low, derivative=2)(*_parts(low, high))
-    if np.shape(found.lower)[1:] != (len(low), len(low)):
+    with densities.float64():
+        graph = densities.trace(log_density, low.shape)
+    if [output.shape for output in graph.outputs] != [()]:
         raise InputError("The log density must return one number.")
+    if graph.operations * len(low) ** 2 > _MOST_WORK:
+        raise InputError(f"The log density has too many operations to enclose its Hessian in {len(low)} coordinates.")
+    found = enclosure(log_density, low, derivative=2)(*_parts(low, high, graph.operations))
     if found.maybe_undefined.any():
         raise InputError(
             "The log density may be undefined or infinite on the box, so it has no curvature bounds there."
@@ -161,8 +178,8 @@ def box_curvature(log_density: Callable[[Any], Any], lower: ArrayLike, upper: Ar
     if found.maybe_nonsmooth.any():
         raise InputError("The log density may have a kink or a jump on the box, which its Hessian would not show.")
     with np.errstate(all="ignore"):
-        least = min(map(_least_enclosed_eigenvalue, -found.upper, -found.lower))
-        most = -min(map(_least_enclosed_eigenvalue, found.lower, found.upper))
+        least = min(map(_least_enclosed_eigenvalue, -found.upper, -found.lower, strict=True))
+        most = -min(map(_least_enclosed_eigenvalue, found.lower, found.upper, strict=True))
     smooth = Hypothesis("the log density is defined and smooth on the whole box", Status.CHECKED)
     hypotheses = (_region(low, high), smooth, engine_hypothesis())
     return _certified(least, most, "an interval enclosure of the Hessian", hypotheses)
