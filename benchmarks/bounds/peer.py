@@ -9,24 +9,28 @@ import torch
 import torch.onnx.symbolic_helper
 import torch.onnx.utils
 from torch import nn
+from torch.jit import _script
 from torch.onnx._internal.torchscript_exporter import _globals, symbolic_helper, utils
 
 from .networks import PADDING, STRIDE
 
 
 def _import_library():
-    """Put back the private names of NumPy and PyTorch that it imports. None of them computes a bound."""
+    """Put back the names of NumPy and PyTorch that it uses and that have moved."""
     sys.modules["numpy.lib.arraysetops"] = types.SimpleNamespace(isin=np.isin)
+    torch.jit.script = _script.script
     torch._C.Node.__getitem__ = symbolic_helper._node_get
     exporter = sys.modules["torch.onnx.utils"], sys.modules["torch.onnx.symbolic_helper"]
     exporter[0]._optimize_graph = utils._optimize_graph
     exporter[1]._set_opset_version = lambda number: setattr(_globals.GLOBALS, "export_onnx_opset_version", number)
-    with warnings.catch_warnings(action="ignore"):
+    # It switches warnings back on as it loads.
+    with warnings.catch_warnings(record=True):
         import auto_LiRPA
     return auto_LiRPA
 
 
 _LIBRARY = _import_library()
+_THREADS = torch.get_num_threads()
 
 
 def _module(network):
@@ -42,15 +46,16 @@ def _module(network):
 
 
 def peer_calls(network, method, lower, upper):
-    """A function that returns the bounds, for each setting that may be the fastest. The first is the default."""
+    """A function that returns the bounds, for each setting that may be the fastest."""
     lower, upper = torch.from_numpy(lower), torch.from_numpy(upper)
     torch.set_default_dtype(lower.dtype)
     centre = (lower + upper) / 2
     box = _LIBRARY.BoundedTensor(centre, _LIBRARY.PerturbationLpNorm(norm=np.inf, x_L=lower, x_U=upper))
 
-    def call(threads, sparse):
-        options = {"sparse_intermediate_bounds": sparse, "sparse_conv_intermediate_bounds": sparse}
-        module = _LIBRARY.BoundedModule(_module(network), centre, bound_opts=options).eval()
+    def call(threads, **options):
+        with warnings.catch_warnings(action="ignore"):
+            module = _LIBRARY.BoundedModule(_module(network), centre, bound_opts=options)
+        module.eval()
 
         @torch.no_grad()
         def bounds():
@@ -60,7 +65,9 @@ def peer_calls(network, method, lower, upper):
 
         return bounds
 
-    return [call(_THREADS, True), call(1, True), *([call(_THREADS, False)] if method == "crown" else [])]
-
-
-_THREADS = torch.get_num_threads()
+    calls = [call(_THREADS), call(1)]
+    if method == "crown":
+        calls.append(call(_THREADS, sparse_intermediate_bounds=False, sparse_conv_intermediate_bounds=False))
+        if len(network.shape) > 1:
+            calls.append(call(_THREADS, conv_mode="matrix"))
+    return calls

@@ -1,28 +1,24 @@
 """One backward pass: from coefficients on some nodes to a sum of offsets."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
-import jax.numpy as jnp
-
 from montecert.intervals._interval import Array
-from montecert.intervals.linear._nodes import Link, Node, Slopes, added, ancestry
+from montecert.intervals.linear._nodes import Link, Node, Slopes, added, ancestry, by_sign
 from montecert.intervals.linear._rounding import pinned
 
 Lines = tuple[Slopes, tuple[Array, Array]]
+# So many nodes of one size share one sum along their rows, which saves a kernel for each.
+MOST_SUMMED_TOGETHER = 8
 
 
 class Pass(NamedTuple):
-    """The coefficients that reached each node, and what each node with offsets added to every row."""
+    """The coefficients that reached each node, and their products with its offsets, if it has any."""
 
     coefficients: dict[Node, Array]
-    terms: dict[Node, Array]
-
-
-def least(rows: Array, lower: Array, upper: Array) -> Array:
-    """For each row, the least sum of its coefficients times numbers between finite ends."""
-    return jnp.sum(rows * jnp.where(rows >= 0, lower, upper), tuple(range(1, rows.ndim)))
+    products: dict[Node, Array]
 
 
 def backward(starts: Mapping[Node, list[Array]], lines: Mapping[Node, Lines] = MappingProxyType({})) -> Pass:
@@ -36,7 +32,17 @@ def backward(starts: Mapping[Node, list[Array]], lines: Mapping[Node, Lines] = M
         if node in lines:
             links, offsets = (Link(links[0].operand, lines[node][0]),), lines[node][1]
         if offsets is not None:
-            done.terms[node] = least(rows, *offsets)
+            done.products[node] = by_sign(rows, *offsets)
         for operand, how in links:
             waiting.setdefault(operand, []).append(how.transposed(rows, operand.shape))
     return done
+
+
+def row_sums(products: Iterable[Array]) -> list[Array]:
+    """Terms that add up to each row's sum of all the products."""
+    alike = itertools.groupby(sorted(products, key=lambda one: one.shape), lambda one: one.shape)
+    return [
+        added(some).sum(1)
+        for _, group in alike
+        for some in itertools.batched(group, MOST_SUMMED_TOGETHER, strict=False)
+    ]

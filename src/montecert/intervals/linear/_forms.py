@@ -49,6 +49,13 @@ def broadcast(operand: Node, shape: Shape) -> Form:
     return unweighted(lambda array: jnp.broadcast_to(array, shape), [operand], math.prod(shape) // operand.size)
 
 
+def narrowed(operand: Node, exponent_bits: int, mantissa_bits: int) -> Form:
+    """A cast to fewer bits, which may flush a small number to zero."""
+    tiny = 2.0 ** (2 - 2 ** (exponent_bits - 1))
+    slack = jnp.maximum(-operand.lower, operand.upper) * 2.0 ** (-1 - mantissa_bits) + tiny
+    return weighted([1], operand.lower.dtype)._replace(slack=slack)
+
+
 def moves_or_sums(step: Step) -> bool:
     """Whether the step, at fixed indices, is an unweighted function. Which of two updates wins is not specified."""
     return step.name in _MOVES | _SUMS and (step.name != "scatter" or step.parameters["unique_indices"])

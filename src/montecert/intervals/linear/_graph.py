@@ -6,12 +6,24 @@ from collections.abc import Callable, Sequence
 from operator import neg
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
+from jax import lax
 
-from montecert.intervals._interval import Array, Interval, either
+from montecert.intervals._interval import Array, Interval, either, pad
+from montecert.intervals.linear._backward import MOST_SUMMED_TOGETHER
 from montecert.intervals.linear._lines import Rule
 from montecert.intervals.linear._nodes import Link, Map, Node, Slopes
-from montecert.intervals.linear._rounding import below, largest, middle, pinned, radius, relative_error
+from montecert.intervals.linear._rounding import (
+    above,
+    below,
+    largest,
+    middle,
+    pinned,
+    pinned_together,
+    radius,
+    relative_error,
+)
 
 
 class Form(NamedTuple):
@@ -54,7 +66,7 @@ class Graph:
         reach = jnp.abs(node.centre) + 2 * node.error
         if node.varying:
             reach += jnp.maximum(node.upper - node.centre, node.centre - node.lower)
-        return jnp.where(reach <= largest(self.dtype), node.error + self.rounding(terms) * reach, jnp.inf)
+        return jnp.where(reach <= largest(self.dtype), node.error + 2 * self.rounding(terms) * reach, jnp.inf)
 
     def ends(self, node: Node, terms: int) -> tuple[Array, Array]:
         """The offsets from which a pass starts, for rows with so many nonzero coefficients."""
@@ -64,7 +76,7 @@ class Graph:
 
     def constant(self, bounds: Interval) -> Node:
         """A node that takes no coefficients."""
-        node = self._node(_defined(bounds), 1)
+        node = self._node(defined(bounds), 1)
         node.centre, node.error = node.lower, self.underflow
         if node.lower is not node.upper:
             node.centre = pinned(middle(node.lower, node.upper))
@@ -73,7 +85,7 @@ class Graph:
 
     def source(self, bounds: Interval) -> Node:
         """A node of which only the bounds are known."""
-        node = self._node(_defined(bounds), 1)
+        node = self._node(defined(bounds), 1)
         node.centre = pinned(middle(node.lower, node.upper))
         node.tight = node.independent = True
         node.error, node.offsets = self.underflow, self.cut(node, 0.0)
@@ -87,10 +99,25 @@ class Graph:
 
     def affine(self, bounds: Interval, operands: Sequence[Node], form: Form) -> Node:
         """The form applied to the operands."""
+        centre = form.apply(*(operand.centre for operand in operands))
+        carried = form.absolute(*(self.charge(operand, form.terms) for operand in operands)) + form.slack
+        return self._linked(bounds, operands, form, centre, carried)
+
+    def layer(self, operand: Node, form: Form) -> Node:
+        """A form with exact weights, whose two products also give its interval from a midpoint and a radius."""
+        lower, upper = pinned_together(operand.lower, operand.upper)
+        point, error = middle(lower, upper), 2 * self.rounding(form.terms)
+        spread = radius(lower, upper, point)
+        spread += error * (jnp.abs(point) + spread)
+        centre, point = jax.vmap(form.apply)(jnp.stack([operand.centre, point]))
+        carried, spread = jax.vmap(form.absolute)(jnp.stack([self.charge(operand, form.terms), spread]))
+        spread = spread * (1 + error) + 8 * form.terms * float(jnp.finfo(self.dtype).tiny)
+        return self._linked(Interval(below(point, -spread), above(point, spread)), [operand], form, centre, carried)
+
+    def _linked(self, bounds: Interval, operands: Sequence[Node], form: Form, centre: Array, carried: Array) -> Node:
         node = self._node(bounds, form.terms + len(operands))
         node.links = tuple(Link(one, how) for one, how in zip(operands, form.maps, strict=True) if one.varying)
-        node.centre = form.apply(*(operand.centre for operand in operands))
-        carried = form.absolute(*(self.charge(operand, form.terms) for operand in operands)) + form.slack
+        node.centre = centre
         node.error = carried * (1 + 2 * self.rounding(form.terms)) + self.underflow
         if len(node.links) == 1:
             operand = node.links[0].operand
@@ -103,26 +130,31 @@ class Graph:
         node = self._node(bounds, 1 + operand.size // max(1, math.prod(bounds.shape)))
         node.tight, node.independent = operand.tight, operand.independent
         node.error, window = self.underflow, tuple(range(len(node.shape), len(operand.shape)))
-        stored = pinned((operand.lower, operand.upper, operand.centre, self.charge(operand, 1)))
+        stored = pinned_together(operand.lower, operand.upper, operand.centre, self.charge(operand, 1))
         usable = jnp.all(stored[3] < jnp.inf, window, keepdims=True)
         lower, upper, centre, charge = (jnp.where(usable, array, 0) for array in stored)
         slopes, points = rule.choose(lower, upper)
         chosen = Slopes(*(jnp.where(usable, slope, 0) for slope in slopes)), points, rule.function(centre)
         slopes, points, node.centre = chosen if rule.repeatable else pinned(chosen)
         least, most = rule.intercepts(lower, upper, slopes, points)
+        own_error = pad(bounds.farthest, rule.budget(self.dtype)) if rule.budget else 0.0
 
         def offset(sign: int, slope: Array, intercept: Array, constant: Array) -> Array:
             # In a pool at most one slope is not zero, so these sums are exact.
-            shift, paid = jnp.sum(slope * centre, window), jnp.sum(jnp.abs(slope) * charge, window)
+            shift, paid = jnp.sum(slope * centre, window), jnp.sum(jnp.abs(slope) * charge, window) + own_error
             terms = jnp.where(jnp.all(slope == 0, window), constant, intercept), shift, -node.centre
             return self._offset(node, *terms, -paid) if sign > 0 else -self._offset(node, *map(neg, terms), -paid)
 
         def retilted(wanted: Array) -> tuple[Slopes, tuple[Array, Array]]:
             slope = jnp.where((lower < 0) & (upper > 0), jnp.clip(wanted, 0, 1), slopes.lower)
-            return Slopes(slope, slopes.upper), (offset(1, slope, least, bounds.lower), ceiling)
+            return Slopes(slope, lines.upper), (offset(1, slope, least, bounds.lower), node.offsets[1])
 
         ceiling = offset(-1, slopes.upper, most, bounds.upper)
-        node.links, node.offsets = (Link(operand, slopes),), (offset(1, slopes.lower, least, bounds.lower), ceiling)
+        # Without the barrier, a pass would work the lines out again for each row.
+        lines, node.offsets = lax.optimization_barrier(
+            (slopes, (offset(1, slopes.lower, least, bounds.lower), ceiling))
+        )
+        node.links = (Link(operand, lines),)
         return Relaxed(node, retilted)
 
     def _node(self, bounds: Interval, terms: int) -> Node:
@@ -133,10 +165,10 @@ class Graph:
     def _offset(self, node: Node, *terms: Array) -> Array:
         """A lower offset, with room for the rounding of its products' sum. It is finite, so zero times it is zero."""
         offset, floor = below(*terms), jnp.finfo(self.dtype).min
-        offset -= self.rounding(node.size) * jnp.abs(offset)
+        offset -= self.rounding(node.size + MOST_SUMMED_TOGETHER) * jnp.abs(offset)
         return jnp.where(offset > floor, offset, floor)
 
 
-def _defined(bounds: Interval) -> Interval:
+def defined(bounds: Interval) -> Interval:
     """The bounds, given up wherever the value may not be a real number."""
     return bounds.unbounded(either(bounds.faults.undefined, bounds.faults.infinite, bounds.faults.unfinished))

@@ -3,9 +3,9 @@
 Choosing slopes is a heuristic in plain arithmetic. The intercepts are rigorous for whatever slopes were chosen.
 """
 
-import functools
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jax import lax
 
 from montecert.intervals import _elementary, _periodic
 from montecert.intervals._arithmetic import point
+from montecert.intervals._budgets import budget
 from montecert.intervals._interval import Array, Interval, pad
 from montecert.intervals.linear._nodes import Slopes
 from montecert.intervals.linear._rounding import above, below
@@ -25,12 +26,14 @@ class Rule(NamedTuple):
     """`choose(lower, upper)` gives slopes, and any points that `intercepts(lower, upper, slopes, points)` needs.
 
     It is `repeatable` if `function` and `choose` never add to a product, so that XLA can round them in one way only.
+    `budget` gives, for a dtype, the pad that covers the error of `function`, unless that is exact.
     """
 
     function: Callable[[Array], Array]
     choose: Callable[[Array, Array], tuple[Slopes, Any]]
     intercepts: Callable[[Array, Array, Slopes, Any], tuple[Array, Array]]
     repeatable: bool = False
+    budget: Callable[[Any], int] | None = None
 
 
 def _ratio(rise: Array, run: Array, otherwise: Array) -> Array:
@@ -46,6 +49,10 @@ def _relu_intercepts(lower: Array, upper: Array, slopes: Slopes, _: None) -> tup
     """Any slope in [0, 1] through the origin is below. A convex function less a line is greatest at an end."""
     left, right = (jnp.maximum(end, 0) - slopes.upper * end for end in (lower, upper))
     return jnp.zeros_like(lower), jnp.maximum(left, right) + pad(jnp.maximum(-lower, upper), 4)
+
+
+def _square_slopes(lower: Array, upper: Array) -> tuple[Slopes, None]:
+    return Slopes(lower + upper, lower + upper), None
 
 
 def _square_intercepts(lower: Array, upper: Array, slopes: Slopes, _: None) -> tuple[Array, Array]:
@@ -126,8 +133,11 @@ def _wave_intercepts(
     return least(values.lower, slopes.lower), -least(-values.upper, -slopes.upper)
 
 
-def _wave(function: Callable[[Array], Array], enclose: Callable[[Interval], Interval]) -> Rule:
-    return Rule(function, functools.partial(_wave_slopes, function), functools.partial(_wave_intercepts, enclose))
+def _wave(name: str) -> Rule:
+    function, enclose = getattr(jnp, name), getattr(_periodic, name)
+    return Rule(
+        function, partial(_wave_slopes, function), partial(_wave_intercepts, enclose), budget=partial(budget, name)
+    )
 
 
 def _pool_slopes(lower: Array, upper: Array) -> tuple[Slopes, None]:
@@ -153,10 +163,10 @@ def _ones(lower: Array, upper: Array) -> tuple[Slopes, None]:
 IDENTITY = Rule(lambda x: x, _ones, lambda lower, *_: (jnp.zeros_like(lower),) * 2, repeatable=True)
 RULES = {
     "relu": Rule(lambda x: jnp.maximum(x, 0), _relu_slopes, _relu_intercepts, repeatable=True),
-    "sigmoid": Rule(lax.logistic, _sigmoid_slopes, _sigmoid_intercepts),
-    "tanh": Rule(jnp.tanh, _tanh_slopes, _tanh_intercepts),
-    "sin": _wave(jnp.sin, _periodic.sin),
-    "cos": _wave(jnp.cos, _periodic.cos),
-    "square": Rule(jnp.square, lambda lower, upper: (Slopes(lower + upper, lower + upper), None), _square_intercepts),
+    "sigmoid": Rule(lax.logistic, _sigmoid_slopes, _sigmoid_intercepts, budget=partial(budget, "logistic")),
+    "tanh": Rule(jnp.tanh, _tanh_slopes, _tanh_intercepts, budget=partial(budget, "tanh")),
+    "sin": _wave("sin"),
+    "cos": _wave("cos"),
+    "square": Rule(jnp.square, _square_slopes, _square_intercepts, budget=lambda _: 2),
     "pool": Rule(lambda x: x.max(-1), _pool_slopes, _pool_intercepts),
 }

@@ -11,9 +11,9 @@ from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from montecert.intervals._interval import Array
+from montecert.intervals._program import full_precision
 
 Shape = tuple[int, ...]
 
@@ -91,8 +91,8 @@ class Slopes(NamedTuple):
     def transposed(self, rows: Array, shape: Shape) -> Array:
         """A positive coefficient takes the lower line."""
         if rows.ndim == len(shape):
-            rows = rows[..., None]
-        return rows * (self.lower if self.lower is self.upper else jnp.where(rows >= 0, self.lower, self.upper))
+            rows = jnp.broadcast_to(rows[..., None], (len(rows), *shape))
+        return rows * self.lower if self.lower is self.upper else by_sign(rows, *self).reshape(rows.shape)
 
 
 class Matrix(NamedTuple):
@@ -102,7 +102,7 @@ class Matrix(NamedTuple):
 
     def transposed(self, rows: Array, shape: Shape) -> Array:
         """One matrix product for all the rows."""
-        flat = jnp.matmul(rows.reshape(len(rows), -1), self.entries, precision=lax.Precision.HIGHEST)
+        flat = jnp.matmul(rows.reshape(len(rows), -1), self.entries, precision=full_precision())
         return flat.reshape(len(rows), *shape)
 
 
@@ -118,6 +118,12 @@ class Affine(NamedTuple):
         # JAX cannot transpose a pad in its filler alone, so all operands take part.
         zeros = (jnp.zeros(one, rows.dtype) for one in (*self.before, shape, *self.after))
         return jax.vmap(jax.vjp(self.function, *zeros)[1])(rows)[len(self.before)]
+
+
+def by_sign(rows: Array, positive: Array, negative: Array) -> Array:
+    """Each coefficient times the factor for its sign. The rows are made flat, since XLA is slow on short last axes."""
+    flat, positive, negative = (array.reshape(-1, rows.size // len(rows)) for array in (rows, positive, negative))
+    return flat * jnp.where(flat >= 0, positive, negative)
 
 
 def added(parts: Iterable[Array]) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from montecert.intervals._interval import Array
-from montecert.intervals.linear._backward import backward
+from montecert.intervals.linear._backward import backward, row_sums
 from montecert.intervals.linear._graph import Graph
 from montecert.intervals.linear._nodes import Identity, Matrix, Node, ancestry
 from montecert.intervals.linear._rounding import below
@@ -21,6 +21,8 @@ from montecert.intervals.linear._windows import find_windows
 _MOST_COEFFICIENTS = 2**18
 # A smaller node is not worth cutting into windows.
 _FEW = 32
+# A matrix product with fewer rows runs on one core.
+_THREADED = 256
 
 
 def refined(graph: Graph, node: Node, signs_only: bool) -> tuple[Array, Array]:
@@ -48,7 +50,7 @@ def refined(graph: Graph, node: Node, signs_only: bool) -> tuple[Array, Array]:
 
 def _chunk(size: int, widest: int, signs_only: bool) -> int:
     """The rows in a pass: enough for a fast matrix product, few enough that little is spent on decided entries."""
-    wanted = min(2 * size, max(8, -(-size // 4))) if signs_only else 2 * size
+    wanted = min(2 * size, max(8, -(-size // 4), _THREADED if size >= _THREADED else 0)) if signs_only else 2 * size
     passes = -(-wanted // max(1, _MOST_COEFFICIENTS // widest))
     return -(-wanted // passes)
 
@@ -61,7 +63,7 @@ def _search(
 
     def bounds(chosen: Array) -> Array:
         first, rows = _first_step(node, chosen, best.dtype)
-        return below(starts[chosen], -underflow, *backward({first: [rows]}).terms.values())
+        return below(starts[chosen], -underflow, *row_sums(backward({first: [rows]}).products.values()))
 
     # The end on the far side of the centre from zero cannot decide a sign, so it waits for the other.
     urgency = jnp.where(starts > 0, 2, 1).astype(np.float32)

@@ -1,17 +1,18 @@
 """The ways in: tighter enclosures, and linear bounds for branch and bound."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from montecert.intervals._arithmetic import intersect
+from montecert.intervals._arithmetic import both, intersect
 from montecert.intervals._interpreter import Scope, propagate
-from montecert.intervals._interval import Array, Interval, either
+from montecert.intervals._interval import Array, Faults, Interval, either
 from montecert.intervals._program import Program
-from montecert.intervals.linear._backward import backward, least
-from montecert.intervals.linear._nodes import Node
+from montecert.intervals.linear._backward import backward, row_sums
+from montecert.intervals.linear._nodes import Node, by_sign
 from montecert.intervals.linear._rounding import below, pinned
 from montecert.intervals.linear._walk import Ends, Walk
 
@@ -72,9 +73,10 @@ class Relaxation:
             return done.coefficients.get(node, jnp.zeros((len(rows), *node.shape), graph.dtype))
 
         terms = [self._at_centre(node, part) for node, parts in starts.items() for part in parts]
-        terms += [term for node, term in done.terms.items() if node is not self._argument]
+        on_box = row_sums([done.products.pop(self._argument)] if self._argument in done.products else [])
+        terms += row_sums(done.products.values())
         coefficients = reached(self._argument)
-        bound = below(*terms, done.terms.get(self._argument, 0.0), -graph.underflow)
+        bound = below(*terms, *on_box, -graph.underflow)
         offset = below(*terms, self._at_centre(self._argument, -coefficients), -graph.underflow)
         finite = (bound > -jnp.inf) & (offset > -jnp.inf)
         return Linear(
@@ -89,7 +91,7 @@ class Relaxation:
         lower, upper = self._walk.graph.ends(node, node.size)
         lost = ~jnp.isfinite(upper - lower)
         touches = jnp.any((rows != 0) & lost, tuple(range(1, rows.ndim)))
-        return jnp.where(touches, -jnp.inf, least(rows, jnp.where(lost, 0, lower), jnp.where(lost, 0, upper)))
+        return jnp.where(touches, -jnp.inf, by_sign(rows, *(jnp.where(lost, 0, end) for end in (lower, upper))).sum(1))
 
 
 @jax.numpy_rank_promotion("allow")
@@ -112,11 +114,18 @@ def relax(
 
 @jax.numpy_rank_promotion("allow")
 def tighten(program: Program, constants: Sequence[Interval], box: Sequence[Interval]) -> Scope:
-    """An interval for every value, as from `propagate`, with the outputs' narrowed by backward passes."""
-    walk = Walk(program, constants, box)
-    # A narrower operand can give a rule's result a wider last digit, or send it to another method.
-    plain = propagate(program, constants, box) if walk.narrowed else dict(walk.scope)
+    """An interval for every value, as from `propagate`, with those of the outputs narrowed by backward passes."""
+    walk, plain = Walk(program, constants, box), propagate(program, constants, box)
     for value in program.outputs:
         walk.tighten(value)
-    walk.scope.update({value: intersect(walk.scope[value], plain[value]) for value in program.outputs if value.varying})
-    return walk.scope
+    for value in dict.fromkeys(program.outputs + program.witnesses):
+        if value.varying:
+            plain[value] = _improved(plain[value], walk.scope[value])
+    return plain
+
+
+def _improved(plain: Interval, found: Interval) -> Interval:
+    """The better of each end and each fault. A walk's can be the worse: in the last digit, or on an unbounded operand."""
+    doubt = either(found.faults.undefined, found.faults.infinite, found.faults.unfinished)
+    faults = (both(one, either(other, doubt)) for one, other in zip(plain.faults, found.faults, strict=True))
+    return replace(intersect(plain, found), faults=Faults(*faults))

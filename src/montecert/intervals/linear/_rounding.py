@@ -1,7 +1,7 @@
 """Outward sums, and values that compiled code may not compute twice."""
 
 import math
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,14 @@ from jax import lax
 
 from montecert.intervals._interval import Array, summing_error, up
 
-Tree = TypeVar("Tree")
+
+@jax.custom_jvp
+def _stored(arrays: Any) -> Any:
+    hidden = lax.optimization_barrier(jnp.array(True))
+    return lax.cond(hidden, lambda same: same, lambda same: jax.tree.map(jnp.zeros_like, same), arrays)
+
+
+_stored.defjvp(lambda arrays, tangents: (_stored(*arrays), *tangents))
 
 
 def pinned[Tree](arrays: Tree) -> Tree:
@@ -19,9 +26,13 @@ def pinned[Tree](arrays: Tree) -> Tree:
     bound is a bound, but an intercept holds only for the slope it was made for. A barrier alone is dropped too early
     on JAX 0.10, so it hides the test of a conditional.
     """
-    hidden = lax.optimization_barrier(jnp.array(True))
-    stored: Tree = lax.cond(hidden, lambda same: same, lambda same: jax.tree.map(jnp.zeros_like, same), arrays)
+    stored: Tree = _stored(arrays)
     return stored
+
+
+def pinned_together(*arrays: Array) -> list[Array]:
+    """The same for arrays that broadcast to one shape, in one kernel."""
+    return list(pinned(jnp.stack(jnp.broadcast_arrays(*arrays))))
 
 
 def relative_error(terms: int, dtype: Any) -> float:

@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from montecert.intervals._arithmetic import negate, point, reciprocal, subtract
+from montecert.intervals._elementary import finite_only
 from montecert.intervals._interpreter import Scope, apply
 from montecert.intervals._interval import Array, Interval, is_float
 from montecert.intervals._program import Program, Step, Value
 from montecert.intervals.linear import _forms
+from montecert.intervals.linear._choices import is_clamp, selection
 from montecert.intervals.linear._graph import Graph, Relaxed
 from montecert.intervals.linear._lines import IDENTITY, RULES
 from montecert.intervals.linear._nodes import Node, Shape, ancestry
 from montecert.intervals.linear._refining import refined
-from montecert.intervals.linear._rounding import pinned
 
 Ends = tuple[Array, Array]
 _CURVES = {"logistic": "sigmoid", "tanh": "tanh", "sin": "sin", "cos": "cos", "square": "square"}
@@ -52,11 +52,12 @@ class Walk:
         # A step may read its operand twice, and a pass may start on it.
         self.graph = Graph(self.scope.dtype, 2 * max(reads.values(), default=0) + 2)
         self.units: list[Unit] = []
-        self.narrowed: set[Value] = set()
         self._nodes: dict[Value, Node] = {}
+        self._makers: dict[Value, Step] = {}
         self._known, self._visits_left = known, _MOST_VISITS if refine else 0
         for step in program.steps:
             self._take(step)
+            self._makers[step.outputs[0]] = step
 
     def node(self, value: Value) -> Node:
         """The value's node. One that no rule made is known only by its interval."""
@@ -88,17 +89,13 @@ class Walk:
         if step.name in _forms.WEIGHTS:
             operands = [self._spread(value, shape) for value in reals]
             return [self._sum(self._enclose(step)[0], operands, _forms.WEIGHTS[step.name])]
+        if step.name == "narrow":
+            operand = self.node(reals[0])
+            return [graph.affine(self._enclose(step)[0], [operand], _forms.narrowed(operand, **step.parameters))]
         if step.name == "select_n":
             return [self._select(step, [self.node(value) for value in reals])]
         if step.name in _forms.PRODUCTS and not all(value.varying for value in reals):
-            side = int(reals[1].varying)
-            if step.name == "div" and side == 1:
-                return None
-            weights = self.scope[reals[1 - side]]
-            form = _forms.scaled(
-                step, side, operand := self._factor(step, side), reciprocal(weights) if step.name == "div" else weights
-            )
-            return [graph.affine(self._enclose(step)[0], [operand], form)]
+            return None if step.name == "div" and reals[1].varying else [self._scaled(step, int(reals[1].varying))]
         indices = {place: self.scope[value] for place, value in enumerate(step.inputs) if value not in reals}
         if not _forms.moves_or_sums(step) or not all(index.exact for index in indices.values()):
             return None
@@ -107,6 +104,16 @@ class Walk:
             graph.affine(bounds, operands, _forms.moved(step, output, operands, fixed))
             for output, bounds in enumerate(self._enclose(step))
         ]
+
+    def _scaled(self, step: Step, side: int) -> Node:
+        operand, weights = self._factor(step, side), self.scope[step.inputs[1 - side]]
+        form = _forms.scaled(step, side, operand, reciprocal(weights) if step.name == "div" else weights)
+        if not form.mixes or weights.magnitude is None or weights.magnitude is weights.lower:
+            return self.graph.affine(self._enclose(step)[0], [operand], form)
+        node = self.graph.layer(operand, form)
+        faults = finite_only(self.scope[step.inputs[side]]).map(jnp.any)
+        self.scope[step.outputs[0]] = _bounds(node).marked(faults)
+        return node
 
     def _curved(self, step: Step) -> list[Node] | None:
         varying = next(value for value in step.inputs if value.varying)
@@ -120,7 +127,7 @@ class Walk:
             return [self._sum(self._enclose(step)[0], [self._relu(operand), operand], (2, -1))]
         if step.name in ("max", "min"):
             return [self._extreme(step, step.name == "max")]
-        if step.name == "given" and not step.inputs[1].varying and self.scope[step.inputs[1]].exact:
+        if is_clamp(step, self.scope):
             return [self._extreme(step, step.parameters["above"])]
         if step.name in _POOLS and (entries := _forms.pooled_entries(step)) is not None:
             return [self._pool(step, entries)]
@@ -173,15 +180,10 @@ class Walk:
         return self.graph.relaxed(bounds, node, IDENTITY).node
 
     def _select(self, step: Step, cases: list[Node]) -> Node:
-        """The chosen case where the choice is decided, and elsewhere the interval."""
-        choice, bounds = self.scope[step.inputs[0]], self._enclose(step)[0]
-        first, last = pinned((choice.lower, choice.upper))
-        operands = [*cases, self.graph.constant(bounds) if choice.exact else self.graph.source(bounds)]
-
-        def chosen(*arrays: Array) -> Array:
-            return jnp.where(first == last, lax.select_n(first, *arrays[:-1]), arrays[-1])
-
-        return self.graph.affine(bounds, operands, _forms.unweighted(chosen, operands, 0))
+        bounds, exact = self._enclose(step)[0], self.scope[step.inputs[0]].exact
+        chosen, rest = selection(step, self._makers, self.scope)
+        operands = [*cases, self.graph.constant(rest) if exact else self.graph.source(rest)]
+        return self.graph.affine(bounds, operands, _forms.unweighted(chosen, operands, len(operands)))
 
     def _factor(self, step: Step, side: int) -> Node:
         entrywise = step.name in ("mul", "div")
@@ -231,7 +233,6 @@ class Walk:
         node, old = self._nodes[value], self.scope[value]
         if node.lower is old.lower:
             return
-        self.narrowed.add(value)
         lower = jnp.maximum(node.lower, old.lower)
         self.scope[value] = Interval(lower, jnp.maximum(jnp.minimum(node.upper, old.upper), lower), old.faults)
 

@@ -1,5 +1,6 @@
 """Time `montecert.enclose` under `jit` beside auto_LiRPA, in one process, and compare the widths of their bounds."""
 
+import argparse
 import itertools
 import statistics
 import time
@@ -11,12 +12,14 @@ import numpy as np
 import montecert as mc
 
 from .networks import networks
+from .peer import peer_calls
 
 BATCHES = {"interval": {"MLP": 256, "CNN": 256, "small": 256}, "crown": {"MLP": 16, "CNN": 16, "small": 256}}
+DTYPES = ("float32", "float64")
 _ROUNDS = 3
-_SECONDS_A_ROUND = 0.12
+_SECONDS_A_ROUND = 0.08
 # Idle threads of either library spin for a while, which would slow the other.
-_PAUSE = 0.03
+_PAUSE = 0.02
 
 
 def _our_call(network, method, lower, upper):
@@ -38,8 +41,8 @@ def _seconds(call):
 def _round(call):
     """The median time of as many calls as fit in a round, and of one at least."""
     time.sleep(_PAUSE)
-    times = []
-    while sum(times) < _SECONDS_A_ROUND:
+    times, end = [], time.perf_counter() + _SECONDS_A_ROUND
+    while time.perf_counter() < end:
         times.append(_seconds(call))
     return statistics.median(times)
 
@@ -50,24 +53,29 @@ def _widths(call):
 
 
 def _row(network, method, batch, dtype):
-    from .peer import peer_calls
-
     box = network.boxes(batch, dtype)
     ours, peers = _our_call(network, method, *box), peer_calls(network, method, *box)
     first = _seconds(ours)
-    excess = np.max(_widths(ours) / _widths(peers[0])) - 1
     peer = min(peers, key=_round)
-    rounds = [(_round(peer), _round(ours)) for _ in range(_ROUNDS)]
-    theirs, mine = np.median(rounds, axis=0)
+    excess = np.max(_widths(ours) / _widths(peer)) - 1
+    theirs, mine = np.median([(_round(peer), _round(ours)) for _ in range(_ROUNDS)], axis=0)
     return f"{theirs * 1e3:.3g} | {mine * 1e3:.3g} | {theirs / mine:.1f} | {excess:.1e} | {first:.1f}"
 
 
-def compare_bounds(methods=tuple(BATCHES), names=("MLP", "CNN", "small")):
+def main():
+    cases, parser = networks(), argparse.ArgumentParser(description=__doc__)
+    for name, choices in (("methods", BATCHES), ("networks", cases), ("dtypes", DTYPES)):
+        parser.add_argument(f"--{name}", nargs="+", choices=list(choices), default=list(choices))
+    options = parser.parse_args()
     print(", ".join(f"{name} {version(name)}" for name in ("jax", "torch", "auto-lirpa")), end="\n\n")
     print("| Method | Network | Boxes | Type | auto_LiRPA, ms | montecert, ms | Ratio | Extra width | First call, s |")
     print("| --- " * 9 + "|")
-    for method, name in itertools.product(methods, names):
-        for batch, dtype in itertools.product((1, BATCHES[method][name]), ("float32", "float64")):
+    for method, name in itertools.product(options.methods, options.networks):
+        for batch, dtype in itertools.product((1, BATCHES[method][name]), options.dtypes):
             with jax.enable_x64(dtype == "float64"):
-                row = _row(networks()[name], method, batch, dtype)
+                row = _row(cases[name], method, batch, dtype)
             print(f"| {method} | {name} | {batch} | {dtype} | {row} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
