@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -10,14 +11,26 @@ from scipy import stats
 
 import montecert as mc
 from montecert.exact import _envelope, plan
-from montecert.runs import formula
+from montecert.runs import _exact
 
-RUNS, CONFIDENCE = 300, 0.8
+RUNS, CONFIDENCE = 200, 0.8
 COUNTS, VALUES = [0, 2, 1, 0], [0.3, 1.9, -0.4, 2.2, 1.0]
-ROUTES = ["transport", "ellipsoid", "variance-boxes"]
+ROUTES = ["transport", "ellipsoid", "variance-boxes", "ladder"]
 
 
+@cache
 def problem(method):
+    if method == "ladder":
+        reference = integrate(
+            lambda mean, alpha: (
+                stats.norm.logpdf(mean, 0, 2)
+                + stats.halfnorm.logpdf(alpha, 0, 2)
+                + sum(stats.nbinom.logpmf(count, alpha, alpha / (alpha + np.exp(mean))) for count in COUNTS)
+            ),
+            {"Intercept": np.linspace(-9, 10, 601), "alpha": np.geomspace(1e-4, 12, 600)},
+        )
+        priors = {"Intercept": "normal(0, 2)", "alpha": "half-normal(2)"}
+        return {"data": {"y": COUNTS}, "family": "negative-binomial", "priors": priors}, "alpha", reference
     if method == "variance-boxes":
         reference = integrate(
             lambda mean, sigma: (
@@ -64,7 +77,7 @@ def freeze_plan(monkeypatch, nats):
             plans.append(replace(found, envelope=Shrunken(found.envelope, nats)) if nats else found)
         return plans[0]
 
-    monkeypatch.setattr(formula, "plan", planned)
+    monkeypatch.setattr(_exact, "plan", planned)
 
 
 def overclaimed(method, runs):

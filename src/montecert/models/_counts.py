@@ -55,7 +55,7 @@ class GroupedModel:
     def likelihood(self) -> LevelSum:
         """The likelihood of the coefficients and effects. No row's energy is ever negative."""
         # The level rides along as a column, so that rows are merged only within it.
-        design = np.column_stack([self.design, self.term.values, self.term.index + 1.0])
+        design = np.column_stack([self.design, self.term.values, self.term.index.astype(np.float64) + 1])
         if self.trials is None:
             dense = poisson_likelihood(design, self.offset, self.counts)
         else:
