@@ -1,14 +1,17 @@
 """Reading bare JAX functions: what is proved is the function as written, and near misses are not proved."""
 
+import operator
+
 import jax
 import jax.numpy as jnp
+import mpmath
 import numpy as np
 import pytest
 from jax.scipy import special
 from jax.scipy import stats as laws
-from read_back import first_reading
+from read_back import first_reading, unchecked_reading
 from scipy import stats
-from scipy.special import logsumexp
+from scipy.special import gammaln, logsumexp
 
 import montecert as mc
 from montecert.errors import NoExactRouteError
@@ -35,6 +38,7 @@ KNOWN = {
     "logaddexp": lambda t: -jnp.logaddexp(0, (1 - 2 * Y) * t),
     "log sigmoid": lambda t: Y * jax.nn.log_sigmoid(t) + (1 - Y) * jax.nn.log_sigmoid(-t),
     "chances": lambda t: laws.bernoulli.logpmf(Y, sigmoid(t)),
+    "binomial": lambda t: laws.binom.logpmf(COUNTS, COUNTS + 2, sigmoid(t)),
     "by hand": lambda t: jnp.log(jnp.where(Y == 1, 1 / (1 + jnp.exp(-t)), 1 - jnp.exp(t) / (1 + jnp.exp(t)))),
     "cross entropy": lambda t: -(jnp.maximum(t, 0) - t * Y + jnp.log1p(jnp.exp(-jnp.abs(t)))),
     "masked and weighted": lambda t: jnp.where(GROUP > 0, WEIGHTS * logistic(t), 0),
@@ -47,6 +51,9 @@ KNOWN = {
     "normal": lambda t: normal(REAL, t, WEIGHTS),
     "laplace": lambda t: laws.laplace.logpdf(REAL, t, 2),
     "quantile": lambda t: -jnp.maximum(0.25 * (REAL - t), -0.75 * (REAL - t)),
+    "quantile by a truth value": lambda t: -(REAL - t) * (0.25 - (t > REAL)),
+    "selected": lambda t: jnp.select([jnp.exp(t[0]) < 0, t[0] > 0], [t**2, -t[0]], 2 * t[0]),
+    "another base": lambda t: COUNTS * t - 10**t,
     "student": lambda t: laws.t.logpdf(REAL, 4, t),
     "summed in groups": lambda t: -jnp.exp(jax.ops.segment_sum(t, GROUP, 5) / 6) - jnp.cumsum(t)[::6] ** 2,
 }
@@ -63,6 +70,9 @@ def test_regressions_are_read_as_written(name):
         lambda b: (Y @ X) @ b - softplus(X @ b).sum() - b @ b,
         lambda b: -(b - 3) @ np.array([[2.0, 1], [1, 3]]) @ (b - 3) / 2,
         lambda b: laws.multivariate_normal.logpdf(b, np.ones(2), np.array([[2.0, 1], [1, 3]])),
+        lambda b: -b @ jnp.linalg.solve(np.array([[1.0, 2], [2, 7]]), b - 1),
+        lambda b: -(jnp.ones((4, 2)).at[np.array([2, 0, 2])].add(X[:3] * b) ** 2).sum() + (X[:0] @ b).sum(),
+        lambda b: (b.sum() - b[0] - b[1]) * (b[1] - b.sum() + b[0] + 1) * 1.0 - jnp.abs(b).sum(),
         lambda b: laws.beta.logpdf(b, 0.5, 3).sum(),
         lambda b: laws.gamma.logpdf(b, 0.5).sum() + laws.poisson.logpmf(COUNTS, b[0]).sum(),
     ],
@@ -103,6 +113,8 @@ HIERARCHIES = {
         + laws.laplace.logpdf(p["b"][0], 1, 2)
         + laws.t.logpdf(p["b"][1], 3, 1, 2)
     ),
+    "known means": lambda p: mixed(p, (GROUP > 1) * (X @ p["b"] + p["e"][GROUP]), normal(p["e"], 0, jnp.exp(p["t"]))),
+    "flat prior on the noise": lambda p: centred(p, lambda log: log),
     "exponential": lambda p: centred(p, lambda log: log - 3 * jnp.exp(log)),
 }
 
@@ -135,14 +147,30 @@ NEAR_MISSES = {
         "m[ia][nx]",
     ),
     "clamped predictor": (regression(lambda t: logistic(jnp.minimum(t, 500))), "min"),
-    "guard in a logarithm": (regression(lambda t: Y * jnp.log(sigmoid(t) + 1e-300)), "log"),
+    "guard in a logarithm": (regression(lambda t: Y * jnp.log(sigmoid(t) + 1e-9)), "log"),
+    "guard that rounding would drop": (regression(lambda t: jnp.log(1 - sigmoid(t) + 1e-20)), "'add'"),
+    "floor that rounding would drop": (regression(lambda t: jnp.log(jnp.maximum(sigmoid(-t), 1e-20))), "'max'"),
+    "faint label noise": (regression(lambda t: jnp.log(sigmoid(-t) + 1e-20 * sigmoid(t))), "'add'"),
+    "coefficient that underflows": (lambda b: -b @ b + (1e-200 * jnp.exp(b[0])) ** 2, "integer_pow"),
+    "weight that underflows": (lambda b: -b @ b + 1e-200 * (1e-200 * jnp.exp(b)).sum(), "rounding may be huge"),
+    "huge term that nearly cancels": (
+        lambda b: (jnp.exp(b[0]) + b[0]) - (jnp.exp(b[0]) + b[1]) + 1e-20 * jnp.exp(b[0]) - b @ b,
+        "rounding may be huge",
+    ),
+    "clamp inside a scatter": (lambda b: -(b.at[0].apply(lambda v: jnp.minimum(v, 500)) ** 2).sum(), "scatter"),
+    "wall with a floor": (lambda b: jnp.maximum(jnp.where(jnp.all(abs(b) < 5), b.sum(), -jnp.inf), -1e4), "abs"),
+    "item response": (
+        lambda b: logistic(jnp.exp(b[0]) * (b[1] - REAL)).sum() - b @ b,
+        "'mul' .* product of parameters",
+    ),
+    "positive coefficient": (lambda b: logistic(X @ jnp.exp(b)).sum() - b @ b, "'x' is made positive"),
     "product of parameters": (
         lambda b: logistic(b[0] * b[1] * X[:, 1]).sum() - b @ b,
         r"'mul' at test_structure.py:\d+",
     ),
     "far bump": (lambda b: -b @ b + 1e6 * jnp.exp(-((b[0] - 900) ** 2)), "square|exp|integer_pow"),
-    "far cliff": (lambda b: -b @ b + jnp.where(b[0] > 900, 1e6, 0), "gt"),
-    "mask by parameters": (regression(lambda t: jnp.where(t > -800, logistic(t), 0)), "gt"),
+    "far cliff": (lambda b: -b @ b + jnp.where(b[0] > 900, 1e6, 0), "select_n.* not proved concave"),
+    "mask by parameters": (regression(lambda t: jnp.where(t > -800, logistic(t), 0)), "not proved concave"),
     "negative weight": (regression(lambda t: (GROUP - 0.5) * logistic(t)), "wrong sign"),
     "saddle": (lambda b: -b @ b + 2.0001 * b[0] * b[1], "not clearly positive definite"),
     "undefined term that cancels": (lambda b: -b @ b + 0 * jnp.log(b[0] + 900), "log"),
@@ -152,7 +180,7 @@ NEAR_MISSES = {
         lambda b: jnp.logaddexp(normal(b, -3).sum(), normal(b, 3).sum()),
         r"test_structure.py:\d+, applied to .x.",
     ),
-    "index by parameters": (lambda b: -b @ b - b[(b[0] > 900).astype(int)], "dynamic_slice|gather"),
+    "index by parameters": (lambda b: -b @ b - b[(b[0] > 900).astype(int)], "convert_element_type"),
     "loop": (lambda b: -jax.lax.scan(lambda c, x: (c * b[0] + x, c**2), b[1], REAL)[1].sum(), "scan"),
 }
 
@@ -170,6 +198,7 @@ def test_near_misses_are_not_proved(name):
         (lambda p: -((p["s"] - p["t"]) ** 2), "coefficient too"),
         (lambda p: -(p["s"] ** 4), "integer_pow"),
         (lambda p: 0.5 * p["s"], "prior of the scale 's'"),
+        (lambda p: p["t"] - half_cauchy(p["t"]), "scale 't' is improper"),
         (lambda p: p["b"][0], "linear in 'b'"),
         (lambda p: normal(p["e"].sum(), 0, 1e3), "one law of its own"),
         (
@@ -188,36 +217,57 @@ def test_an_extra_term_spoils_a_hierarchy(extra, cause):
         mc.sample(lambda p: centred(p) + extra(p), init=START, method="exact", seed=1)
 
 
-UNARY = [
-    *(jnp.exp, jnp.abs, jnp.square, softplus, sigmoid, jnp.negative, special.erfc, jax.nn.relu),
-    *(lambda t: jnp.log(jnp.abs(t)), lambda t: jnp.log1p(jnp.exp(t)), lambda t: jnp.log(sigmoid(t))),
-    *(lambda t: jnp.log(1 + t**2), lambda t: jnp.sqrt(jnp.exp(t)), lambda t: 1 / (2 + jnp.exp(t)), lambda t: 1 - t),
-    *(lambda t: jnp.where(t > 0, t, -2 * t), lambda t: jnp.where(t >= 0.5, t, 0.0), lambda t: t[::-1], lambda t: t / 3),
-    *(lambda t: jnp.log(1 - sigmoid(t)), lambda t: jnp.exp(-jnp.abs(t)), lambda t: jnp.log(jnp.exp(t) * 3)),
-]
-BINARY = [jnp.add, jnp.subtract, jnp.multiply, jnp.maximum, jnp.logaddexp, lambda a, b: a / jnp.exp(b)]
+def arithmetic(exp, log, erfc, maximum, where):
+    """Functions of one and two numbers, written for both JAX and mpmath."""
+
+    def chance(t):
+        return 1 / (1 + exp(-t))
+
+    unary = [
+        *(exp, abs, chance, erfc, log, lambda t: t**2, lambda t: -t, lambda t: 1 - t, lambda t: t / 4),
+        *(lambda t: log(1 + exp(t)), lambda t: log(chance(t)), lambda t: log(1 - chance(t)), lambda t: log(erfc(t))),
+        *(lambda t: log(1 + t**2), lambda t: exp(t) ** 0.5, lambda t: 1 / (2 + exp(t)), lambda t: exp(-abs(t))),
+        *(lambda t: where(t > 0, t, -2 * t), lambda t: where(t >= 0.5, t, 0), lambda t: where(t > 40, 0, t)),
+        *(lambda t: maximum(t, 0), lambda t: log(maximum(t, 1e-30)), lambda t: log(t + 1e-30), lambda t: log(3 * t)),
+        *(lambda t: t * (0.25 - where(t < 0, 1.0, 0.0)), lambda t: -maximum(-t, -50)),
+    ]
+    return unary, [operator.add, operator.sub, operator.mul, maximum, lambda a, b: a / exp(b)]
 
 
-def test_random_expressions_are_read_rightly_or_not_at_all(monkeypatch):
-    monkeypatch.setattr("montecert.models.terms.convex_term", lambda *_: (_ for _ in ()).throw(NoExactRouteError()))
-    generator, read = np.random.default_rng(5), 0
+def random_term(seed, unary, binary):
+    generator = np.random.default_rng(seed)
 
     def expression(depth):
         if not depth:
-            return [lambda t: t, lambda t: t - REAL[:4] / 4, lambda t: -t / 2, lambda t: 0 * t + 0.5][
-                generator.integers(4)
-            ]
+            return [lambda t: t, lambda t: t - 0.75, lambda t: -t / 2, lambda t: 0 * t + 0.5][generator.integers(4)]
         if generator.random() < 0.7:
-            outer, inner = UNARY[generator.integers(len(UNARY))], expression(depth - 1)
+            outer, inner = unary[generator.integers(len(unary))], expression(depth - 1)
             return lambda t: outer(inner(t))
-        join, left, right = BINARY[generator.integers(len(BINARY))], expression(depth - 1), expression(0)
+        join, left = binary[generator.integers(len(binary))], expression(depth - 1)
+        right = expression(generator.integers(depth))
         return lambda t: join(left(t), right(t))
 
-    for _ in range(150):
-        term, sign = expression(generator.integers(1, 4)), generator.choice([-1, -1, 1])
-        found = first_reading(lambda b, term=term, sign=sign: sign * term(X[:4] @ b / 2).sum() - b @ b, np.zeros(2))
-        read += not isinstance(found, NoExactRouteError)
-    assert read > 30
+    term, sign = expression(generator.integers(1, 4)), int(generator.choice([-1, -1, 1]))
+    return lambda b: sign * term(b[0] - b[1] / 2) - b[0] ** 2 - b[1] ** 2
+
+
+def test_random_expressions_are_read_rightly_far_into_the_tails_or_not_at_all(monkeypatch):
+    def refuse(*_):
+        raise NoExactRouteError("no intervals")
+
+    monkeypatch.setattr("montecert.models.terms.convex_term", refuse)
+    traced = arithmetic(jnp.exp, jnp.log, special.erfc, jnp.maximum, jnp.where)
+    precise = arithmetic(mpmath.exp, mpmath.log, mpmath.erfc, max, lambda test, one, other: one if test else other)
+    points, read = np.array([[0.0, 0.3, -2, 7, -45, 45, -120, 120], [0, -1, 0.5, 3, 10, -30, 1, -1]]), 0
+    for seed in range(200):
+        found = unchecked_reading(random_term(seed, *traced), np.zeros(2))[1]
+        if isinstance(found, NoExactRouteError) or not isinstance(found.target, RidgeSum):
+            continue
+        with mpmath.workdps(150):
+            truth = np.array([float(random_term(seed, *precise)(mpmath.matrix(point))) for point in points.T])
+        energy, read = found.target.energy(points), read + 1
+        np.testing.assert_allclose(energy[0] - energy, truth - truth[0], 1e-10, 1e-10, err_msg=f"seed {seed}")
+    assert read > 40
 
 
 def on_a_grid(function, *axes):
@@ -228,12 +278,17 @@ def on_a_grid(function, *axes):
     return points, np.exp(logs - logsumexp(logs)), logsumexp(logs) + sum(np.log(axis[1] - axis[0]) for axis in axes)
 
 
+def huber(t):
+    return -jnp.where(abs(REAL - t) < 1, (REAL - t) ** 2 / 2, abs(REAL - t) - 0.5)
+
+
 def holds(certificate, truth):
     return certificate.grade == "proved" and certificate.lower <= truth <= certificate.upper
 
 
 @pytest.mark.parametrize(
-    "rows", [logistic, KNOWN["quantile"], lambda t: -jnp.sqrt(1 + (REAL - t) ** 2), lambda t: -((REAL - t) ** 4) / 200]
+    "rows",
+    [logistic, KNOWN["quantile"], huber, lambda t: -((REAL - t) ** 4) / 200, lambda t: -jnp.sqrt(1 + (REAL - t) ** 2)],
 )
 def test_draws_and_evidence_against_quadrature(rows):
     points, weights, evidence = on_a_grid(regression(rows), *[np.linspace(-5, 5, 301)] * 2)
@@ -265,6 +320,41 @@ def test_eight_schools_in_any_form(form):
     assert holds(posterior.log_evidence(), np.log(likelihood.mean()))
     median = taus[np.searchsorted(np.cumsum(likelihood), likelihood.sum() / 2)]
     assert holds(posterior.quantile("h", 0.5), median if "scale" in form else np.log(median))
+
+
+@pytest.mark.parametrize("power", [0, -1])
+def test_a_flat_or_jeffreys_prior_on_the_noise(power):
+    def function(p):
+        return normal(REAL, X @ p["b"], jnp.exp(p["s"])).sum() + (power + 1) * p["s"]
+
+    fit, (squares,), *_ = np.linalg.lstsq(X, REAL)
+    freedom = 27 - power
+    evidence = gammaln(freedom / 2) - freedom / 2 * np.log(squares / 2) - np.log(2) - 14 * np.log(2 * np.pi)
+    posterior = mc.sample(function, init={"b": np.zeros(2), "s": 0.0}, draws=40_000, seed=5, confidence=0.999)
+    assert holds(posterior.log_evidence(), evidence - np.linalg.slogdet(X.T @ X)[1] / 2)
+    assert holds(posterior.quantile("s", 0.9), np.log(squares / stats.chi2(freedom).ppf(0.1)) / 2)
+    width = np.sqrt(squares / freedom * np.linalg.inv(X.T @ X)[1, 1])
+    assert holds(posterior.quantile("b[1]", 0.99), stats.t(freedom, fit[1], width).ppf(0.99))
+
+
+def test_an_exact_fit_leaves_a_flat_prior_on_the_noise_improper():
+    def function(p):
+        return normal(X @ [0.1, 0.7], X @ p["b"], jnp.exp(p["s"])).sum()
+
+    assert "improper, and the model fits" in str(first_reading(function, {"b": np.zeros(2), "s": 0.0}))
+
+
+@pytest.mark.parametrize("ends", [(0, 1.5), (2.5, 9)])
+def test_rows_of_known_mean_and_a_uniform_noise_that_the_data_press_on(ends):
+    def function(x):
+        return normal(REAL, Y * x[0], x[1]).sum() + normal(x[0]) + laws.uniform.logpdf(x[1], ends[0], np.ptp(ends))
+
+    scales = ends[0] + np.ptp(ends) * (np.arange(2000) + 0.5) / 2000
+    points, weights, evidence = on_a_grid(function, np.linspace(-4, 5, 101), scales)
+    posterior = mc.sample(function, init=[0, np.mean(ends)], seed=6, confidence=0.999)
+    assert posterior.method == "variance-boxes"
+    assert holds(posterior.log_evidence(), evidence)
+    assert holds(posterior.mean("x[1]"), weights @ points[:, 1])
 
 
 def test_any_density_in_a_box():

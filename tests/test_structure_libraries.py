@@ -1,27 +1,21 @@
 """Exact draws from NumPyro and PyMC models."""
 
-import warnings
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as laws
+import pymc as pm
 import pytest
 from adapted import call
 from read_back import first_reading
 from scipy import stats
-from scipy.special import betaln
+from scipy.special import betaln, logsumexp, softmax
 from test_structure import COUNTS, EFFECTS, ERRORS, GROUP, REAL, WEIGHTS, X, Y, holds
 
 import montecert as mc
 from montecert.errors import NoExactRouteError
 from montecert.models import GaussianModel, GroupedModel, NegativeBinomialModel, RidgeSum
-
-with warnings.catch_warnings():
-    # ArviZ 0.23 announces its successor on import.
-    warnings.simplefilter("ignore", FutureWarning)
-    import pymc as pm
 
 
 def numpyro_regression(observe):
@@ -43,6 +37,10 @@ def observed(law, values):
 
 def grouped(t):
     return t + numpyro.sample("e", laws.Normal(0, numpyro.sample("tau", laws.HalfNormal(1))).expand([5]))[GROUP]
+
+
+def standard_scores():
+    return (numpyro.sample("tau", laws.HalfNormal(1)) * numpyro.sample("z", laws.Normal().expand([5])))[GROUP]
 
 
 def weighted(t):
@@ -68,6 +66,12 @@ NUMPYRO = {
         lambda t: observed(laws.Normal(t, jnp.sqrt(numpyro.sample("v", laws.InverseGamma(2, 3)))), REAL),
         GaussianModel,
     ),
+    "folded scale": (
+        lambda t: observed(laws.Normal(t, numpyro.sample("s", laws.FoldedDistribution(laws.StudentT(3, 0, 2)))), REAL),
+        GaussianModel,
+    ),
+    "intercepts alone": (lambda t: observed(laws.Bernoulli(logits=standard_scores()), Y), GroupedModel),
+    "shape and odds": (lambda t: observed(laws.NegativeBinomialLogits(2.5, t), COUNTS), RidgeSum),
     "random intercept": (lambda t: observed(laws.Bernoulli(logits=grouped(t)), Y), GroupedModel),
     "unknown shape": (
         lambda t: observed(laws.NegativeBinomial2(jnp.exp(t), numpyro.sample("k", laws.Gamma(2, 1))), COUNTS),
@@ -82,7 +86,7 @@ def test_numpyro_models_are_read_as_written(name):
     assert isinstance(first_reading(numpyro_regression(observe)).target, kind)
 
 
-@pytest.mark.parametrize("name", ["chances", "unknown shape"])
+@pytest.mark.parametrize("name", ["chances", "unknown shape", "shape and odds"])
 def test_a_mathematical_law_agrees_with_numpyros(name):
     assert_same_when_plain(numpyro_regression(NUMPYRO[name][0]))
 
@@ -150,7 +154,42 @@ def test_a_chance_with_an_unbounded_density():
 
     posterior = mc.sample(mc.from_numpyro(model), seed=1, confidence=0.999)
     assert holds(posterior.quantile("p", 0.5), stats.beta(0.5, 9.5).median())
+    assert holds(posterior.mean("p"), 0.05)
     assert holds(posterior.log_evidence(), betaln(0.5, 9.5) - betaln(0.5, 0.5))
+
+
+def normal_grid(count):
+    """Nodes and log weights for the mean over a standard normal."""
+    nodes = np.linspace(-7, 7, count)
+    return nodes, stats.norm.logpdf(nodes) + np.log(nodes[1] - nodes[0])
+
+
+def assert_scale_matches(model, name, scales, logs):
+    """`logs` is the log marginal likelihood at each scale, and those are evenly spaced quantiles of its prior."""
+    posterior = mc.sample(mc.from_numpyro(model), method="exact", draws=2000, seed=1, confidence=0.999)
+    assert holds(posterior.log_evidence(), logsumexp(logs) - np.log(len(logs)))
+    assert holds(posterior.quantile(name, 0.5), scales[np.searchsorted(np.cumsum(softmax(logs)), 0.5)])
+
+
+def test_a_random_intercept_against_quadrature():
+    def model():
+        observed(laws.Bernoulli(logits=numpyro.sample("a", laws.Normal()) + standard_scores()), Y)
+
+    scales, (nodes, weights) = stats.halfnorm.ppf((np.arange(400) + 0.5) / 400), normal_grid(71)
+    logits = (nodes[:, None] + scales[:, None, None] * nodes)[..., None]
+    rows = np.bincount(GROUP, Y) * logits - 6 * np.logaddexp(0, logits)
+    groups = logsumexp(rows + weights[:, None], axis=2).sum(axis=2)
+    assert_scale_matches(model, "tau", scales, logsumexp(groups + weights, axis=1))
+
+
+def test_a_negative_binomial_against_quadrature():
+    def model():
+        mean = jnp.exp(numpyro.sample("a", laws.Normal()))
+        observed(laws.NegativeBinomial2(mean, numpyro.sample("k", laws.Gamma(2, 1))), COUNTS)
+
+    shapes, (nodes, weights) = stats.gamma.ppf((np.arange(1000) + 0.5) / 1000, 2)[:, None], normal_grid(141)
+    rows = sum(stats.nbinom.logpmf(count, shapes, shapes / (shapes + np.exp(nodes))) for count in COUNTS)
+    assert_scale_matches(model, "k", shapes[:, 0], logsumexp(rows + weights, axis=1))
 
 
 def frequency_evidence():
@@ -180,8 +219,12 @@ PYMC = {
         lambda t: pm.Normal("y", pymc_grouped(t), pm.HalfCauchy("s", 2), observed=REAL),
         GaussianModel,
     ),
+    "zero sum": (
+        lambda t: pm.Normal("y", t + pm.ZeroSumNormal("e", pm.HalfNormal("s"), shape=5)[GROUP], observed=REAL),
+        GaussianModel,
+    ),
     "precision": (lambda t: pm.Normal("y", t, tau=pm.Gamma("s", 2, 1), observed=REAL), GaussianModel),
-    "uniform scale": (lambda t: pm.Normal("y", t, pm.Uniform("s", 0, 9), observed=REAL), GaussianModel),
+    "uniform scale": (lambda t: pm.Normal("y", t, pm.Uniform("s", 0, 9, initval=2), observed=REAL), GaussianModel),
     "random intercept": (
         lambda t: pm.Poisson("y", pm.math.exp(pymc_grouped(t)), observed=COUNTS),
         GroupedModel,
@@ -198,8 +241,16 @@ def test_pymc_models_are_read_as_written(name):
     with pm.Model() as model:
         PYMC[name][0](pm.math.dot(X, pm.Normal("b", 0, 2, shape=2)))
     assert isinstance(first_reading(mc.from_pymc(model)).target, PYMC[name][1])
-    if name == "unknown shape":
+    if name in ("unknown shape", "zero sum"):
         assert_same_when_plain(mc.from_pymc(model))
+
+
+def test_a_nested_pymc_model_is_read_and_left_as_it_was():
+    with pm.Model(), pm.Model("inner") as model:
+        scale = pm.Uniform("s", 0, 9)
+        pm.Normal("y", pm.Normal("mu"), scale, observed=REAL)
+    assert isinstance(first_reading(model).target, GaussianModel)
+    assert model.rvs_to_transforms[scale].name == "interval"
 
 
 def test_a_pymc_potential_and_a_narrowed_support_are_not_lost():

@@ -50,8 +50,6 @@ def ideal_law(base: Any) -> Callable[[Any], Any] | None:
         return lambda value: failures_before(value, lax.logistic(jnp.log(base.rate)), base.concentration)
     if type(base) is distributions.NegativeBinomialLogits:
         return lambda value: failures_before(value, jax.nn.sigmoid(-base.logits), base.total_count)
-    if type(base) is distributions.NegativeBinomialProbs:
-        return lambda value: failures_before(value, 1 - base.probs, base.total_count)
     return None
 
 

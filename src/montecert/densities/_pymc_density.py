@@ -9,13 +9,14 @@ import numpy as np
 import pytensor.tensor as pt
 from jax import Array
 from numpy.typing import ArrayLike, NDArray
+from pymc import Normal, logp
 from pymc.initial_point import make_initial_point_expression
 from pytensor.scalar import Cast
 
 from montecert.densities._density import Density
 from montecert.densities._ideal import failures_before
 from montecert.densities._pymc_graphs import Evaluation
-from montecert.densities._pymc_priors import is_bounded, is_flat, is_negative_binomial, prior_graphs
+from montecert.densities._pymc_priors import is_bounded, is_flat, is_negative_binomial, prior_graphs, zero_sum_scale
 from montecert.densities._pymc_rewrites import FOR_JAX, FOR_NUMPY, interpreting, rewritten, scalar_operation
 from montecert.densities._sites import Site, Sites, assemble
 from montecert.densities._sites_checks import (
@@ -112,6 +113,9 @@ def _graphs(model: Any, *, ideal: bool) -> tuple[Graphs, dict[str, Any]]:
             kinds[variable.name], random["location", variable.name], random["scale", variable.name] = prior
     for variable in filter(is_negative_binomial, model.observed_RVs if ideal else []):
         random["shape", variable.name], random["chance", variable.name] = variable.owner.op.dist_params(variable.owner)
+    for variable in model.free_RVs if ideal else []:
+        if (scale := zero_sum_scale(model, variable)) is not None:
+            random["zero-sum scale", variable.name] = scale
     graphs = dict(zip(random, model.replace_rvs_by_values(list(random.values())), strict=True))
     for variable in model.observed_RVs:
         data = model.rvs_to_values[variable]
@@ -124,6 +128,10 @@ def _graphs(model: Any, *, ideal: bool) -> tuple[Graphs, dict[str, Any]]:
     except (NotImplementedError, RuntimeError, ValueError) as error:
         raise InputError(f"PyMC cannot derive the model's log density: {error}") from error
     graphs |= {("term", site.name): term for site, term in zip(sites, terms, strict=True)}
+    for name in [name for part, name in graphs if part == "zero-sum scale"]:
+        # PyMC's own density tests the sum against a tolerance, which no reading can decide.
+        law = Normal.dist(0.0, graphs.pop(("zero-sum scale", name)))
+        graphs["term", name] = logp(law, model.rvs_to_values[model[name]], warn_rvs=False)
     return {key: _plain(graph) for key, graph in graphs.items()}, kinds
 
 
@@ -151,8 +159,8 @@ def _describe(
         found["term", name] = failures_before(*(found[part, name] for part in ("data", "chance", "shape")))
     sites = Sites()
     sites.flat_priors = [variable.name for variable in model.free_RVs if is_flat(variable)]
-    sites.disguised = any(is_bounded(model, one) for one in model.free_RVs) or any(
-        map(is_negative_binomial, model.observed_RVs)
+    sites.disguised = any(map(is_negative_binomial, model.observed_RVs)) or any(
+        is_bounded(model, one) or zero_sum_scale(model, one) is not None for one in model.free_RVs
     )
     for place, variable in enumerate(model.free_RVs):
         name = variable.name

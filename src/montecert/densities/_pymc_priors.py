@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 import pytensor.tensor as pt
 from pymc import Flat, HalfFlat, NegativeBinomial
-from pymc.distributions.transforms import _default_transform
+from pymc.distributions.multivariate import ZeroSumNormalRV
+from pymc.distributions.transforms import ZeroSumTransform, _default_transform
 from pytensor.graph import ancestors
 
 Kind = Literal["shifted", "stretched", "correlated"]
@@ -31,6 +32,15 @@ def is_flat(variable: Any) -> bool:
 def is_negative_binomial(variable: Any) -> bool:
     """Whether it has that law."""
     return type(variable.owner.op) is type(NegativeBinomial.rv_op)
+
+
+def zero_sum_scale(model: Any, variable: Any) -> Any:
+    """The scale of a zero-sum normal law with PyMC's own transform, whose free coordinates are independent normals."""
+    law, transform = variable.owner.op, model.rvs_to_transforms[variable]
+    if type(law) is not ZeroSumNormalRV or type(transform) is not ZeroSumTransform:
+        return None
+    usual = transform.zerosum_axes == _default_transform(law, variable).zerosum_axes
+    return law.dist_params(variable.owner)[0] if usual else None
 
 
 def is_bounded(model: Any, variable: Any) -> bool:

@@ -10,6 +10,7 @@ from montecert.chains.engine import HARMLESS, Batched, Readout
 from montecert.densities import Density, Graph, check_graph, check_indices, perturbed, possible_rounding, trace
 from montecert.errors import NoExactRouteError
 from montecert.exact import Envelope, Spread
+from montecert.models import BoundedDensity
 from montecert.results import Draws, Pointwise, Posterior
 from montecert.rounding import Floats
 from montecert.runs._exact import by_envelope
@@ -56,6 +57,9 @@ def _posterior(
 ) -> Posterior:
     names = [name for variable in sorted(density.variables, key=lambda one: one.start) for name in variable.scalars]
     readout = Readout(density, (), pool, pointwise=request.pointwise)
+    if isinstance(box := reading.target, BoundedDensity) and not given:
+        # An index may depend on the position, and the model's own start may lie outside the box.
+        density = replace(density, start=box.lower / 2 + box.upper / 2)
     check_indices(density, [graph, readout.graph])
     check_size(request.draws, readout.size)
     # Both programs compile while the draws are made.

@@ -53,7 +53,7 @@ _RANGES = {
 }
 _REACH_ZERO = (Kind.SQUARE, Kind.ABSOLUTE, Kind.STUDENT)
 # Each takes a hundred bytes.
-_MOST_ATOMS = 20_000_000
+_MOST_ATOMS = 10_000_000
 _RECORD = np.dtype(
     [
         *[("kind", np.int8), ("block", np.int32), ("low", float), ("high", float), ("real", bool), ("linear", bool)],
@@ -168,9 +168,12 @@ class Atoms:
             records = self._extend(Kind.SUM, members.shape[0], members=members)
             for flag, holds in (("real", np.isfinite(members.data)), ("linear", True)):
                 records[flag] = np.logical_and.reduceat(holds & self.table[flag][members.indices], starts)
-            if (np.diff(members.indptr) == 2).all():
-                pairs = Line.of(members.indices).times(members.data)
-                self._record(records, [pairs[::2], pairs[1::2]])
+            if not records["linear"].all():
+                terms = Line.of(members.indices).times(members.data)
+                for end, sign in (("low", 1.0), ("high", -1.0)):
+                    records[end][np.logical_and.reduceat(self.positive(terms.times(sign)), starts)] = 0.0
+                if (np.diff(members.indptr) == 2).all():
+                    self._record(records, [terms[::2], terms[1::2]])
         return self._made[key] + np.arange(members.shape[0], dtype=np.intp)
 
     def tidy(self, line: Line) -> Line:

@@ -1,8 +1,9 @@
 """Run a graph on symbolic scalars."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from operator import methodcaller
 from typing import Any
@@ -10,16 +11,17 @@ from typing import Any
 import jax
 import numpy as np
 from jax.scipy.special import log_ndtr, ndtr
-from scipy import special
 
-from montecert.densities import ELEMENTWISE, Graph, Step, Value, bind, fold, inside, negative_binomial, trace
+from montecert.densities import ELEMENTWISE, Graph, Step, Value, bind, inside, negative_binomial
 from montecert.errors import NoExactRouteError
 from montecert.structure._algebra import Rule, cases
 from montecert.structure._line import Line
 from montecert.structure._logic import Logic, negation
+from montecert.structure._steps import evaluate, is_call_of
 
-# The most terms that one step may make.
-_MOST_TERMS = 20_000_000
+# The most terms that one step may make, and the most entries of its Jacobian.
+_MOST_TERMS, _MOST_JACOBIAN = 20_000_000, 4_000_000
+_MOST_PRODUCTS = 100_000
 # For each step that only moves entries, its operands that are moved. The others are indices.
 _MOVES = {
     **dict.fromkeys(("broadcast_in_dim", "concatenate", "pad", "reshape", "rev", "slice", "split"), slice(None)),
@@ -28,41 +30,15 @@ _MOVES = {
 }
 # For other linear steps, the operand in which they are linear.
 _LINEAR = {"cumsum": 0, "reduce_window_sum": 0, "triangular_solve": 1}
-# XLA would take a hundredth of a second to compile each of these.
-_IN_NUMPY: dict[str, Callable[..., Any]] = {
-    "lgamma": lambda array, **_: special.gammaln(array),
-    "transpose": lambda array, permutation, **_: array.transpose(permutation),
-    "slice": lambda array, start_indices, limit_indices, strides, **_: array[
-        tuple(map(slice, start_indices, limit_indices, strides or [1] * array.ndim, strict=True))
-    ],
-    "reduce_sum": lambda array, axes, **_: array.sum(axes),
-    "reduce_and": lambda array, axes, **_: np.bitwise_and.reduce(array, axes),
-    "xor": lambda left, right, **_: left ^ right,
-}
-
-
-def _evaluate(step: Step, arrays: Sequence[Any], dtype: Any = None, **changes: Any) -> list[Any]:
-    """The step's results on plain arrays."""
-    name, parameters, result = step.name, step.equation.params, step.outputs[0]
-    dtype, shapes = dtype or result.dtype, [value.shape for value in (*step.inputs, result)]
-    if name in _IN_NUMPY:
-        return [np.asarray(_IN_NUMPY[name](*arrays, **parameters), dtype)]
-    if len(step.outputs) == 1 and (folded := fold(name, parameters, arrays, shapes, dtype)) is not None:
-        return [np.broadcast_to(folded, result.shape)]
-    return [np.asarray(one) for one in bind(step, arrays, **changes)]
-
-
-def _is_call_of(step: Step, function: Callable[..., Any]) -> bool:
-    """Whether a step holds the very code that the function has. Its name is only a hint."""
-    code = step.equation.params["call_jaxpr"]
-    if function.__name__ not in getattr(code, "jaxpr", code).debug_info.func_name:
-        return False
-    reference = trace(function, *(value.shape for value in step.inputs)).steps
-    return len(reference) == 1 and str(reference[0].equation.params.get("call_jaxpr")) == str(code)
 
 
 class Interpreter(Logic):
     """Reads graphs. A step that it does not know gives an opaque atom, so only sheer size stops it."""
+
+    def __init__(self, dimension: int) -> None:
+        super().__init__(dimension)
+        # For each index of the first truth in a list, as `jnp.select` makes, that list.
+        self._firsts: dict[Value, list[Line]] = {}
 
     def read(self, graph: Graph, *inputs: Any) -> list[Line]:
         """The outputs, for inputs that are symbolic or plain arrays."""
@@ -84,7 +60,7 @@ class Interpreter(Logic):
                         results = self._apply(step, arguments)
                 else:
                     with np.errstate(under="ignore"):
-                        results = _evaluate(step, arguments)
+                        results = evaluate(step, arguments)
             for at, value in enumerate(step.outputs):
                 result = results[at] if results else self.opaque(math.prod(value.shape), map(known.get, step.reads))
                 if isinstance(result, Line):
@@ -95,10 +71,20 @@ class Interpreter(Logic):
 
     def _apply(self, step: Step, arguments: list[Any]) -> list[Line] | None:
         name, parameters = step.name, step.equation.params
+        if name == "argmax" and step.inputs[0].dtype == bool and parameters["axes"] == (0,):
+            self._firsts[step.outputs[0]] = [arguments[0][at] for at in range(len(arguments[0]))]
+        if name == "broadcast_in_dim" and (truths := self._firsts.get(step.inputs[0])):
+            places = np.arange(truths[0].atom.size).reshape(step.inputs[0].shape)
+            (places,) = evaluate(step, [places], np.dtype(np.intp))
+            self._firsts[step.outputs[0]] = [one.moved(np.ravel)[places] for one in truths]
+        if name == "select_n" and len(truths := self._firsts.get(step.inputs[0], [])) == len(arguments) - 1:
+            return self._entrywise(step, self.first_of, [*truths, *arguments[1:]])
         if any(value.dtype not in (np.float64, bool) for value in step.outputs):
             return None
         if name in ("custom_jvp_call", "custom_vjp_call"):
             return self._call(step, arguments)
+        if name == "custom_linear_solve":
+            return self._solve(step, arguments)
         if name in ELEMENTWISE:
             return self._entrywise(step, self._rule(step, arguments), arguments)
         # A scatter may carry a function to apply.
@@ -128,9 +114,19 @@ class Interpreter(Logic):
             (negative_binomial, 3, self.negative_binomial),
         ]
         for function, arity, rule in forms:
-            if step.name == "custom_jvp_call" and len(arguments) == arity and _is_call_of(step, function):
+            if step.name == "custom_jvp_call" and len(arguments) == arity and is_call_of(step, function):
                 return self._entrywise(step, rule, arguments)
         return self.read(inside(step), *arguments)
+
+    def _solve(self, step: Step, arguments: list[Any]) -> list[Line]:
+        """The step's value is that of its solver, whose constants come after those of two other functions."""
+        lengths, solver = step.equation.params["const_lengths"], step.equation.params["jaxprs"].solve
+        start = lengths.matvec + lengths.vecmat
+        used = [*range(start, start + lengths.solve), *range(sum(lengths), len(arguments))]
+        call = replace(
+            step, equation=step.equation.replace(params={"call_jaxpr": solver}), inputs=[step.inputs[at] for at in used]
+        )
+        return self.read(inside(call), *(arguments[at] for at in used))
 
     def _entrywise(self, step: Step, rule: Rule | None, arguments: list[Any]) -> list[Line] | None:
         shape = step.outputs[0].shape
@@ -191,13 +187,16 @@ class Interpreter(Logic):
             size = math.prod(shape := step.inputs[at].shape)
             arrays[at], start = np.arange(start, start + size, dtype=np.float64).reshape(shape), start + size
         changes = {"fill_value": np.nan} if step.name == "gather" else {}
-        places = _evaluate(step, arrays, np.dtype(np.float64), **changes)
+        places = evaluate(step, arrays, np.dtype(np.float64), **changes)
         return None if np.isnan(places[0]).any() else [entries[one.astype(np.intp)] for one in places]
 
     def _dot(self, step: Step, left: Line, right: Line) -> list[Line] | None:
         summed, batched = step.equation.params["dimension_numbers"]
         depth = math.prod(left.atom.shape[axis] for axis in summed[0])
         batch, size = math.prod(left.atom.shape[axis] for axis in batched[0]), math.prod(step.outputs[0].shape)
+        # Many sums of products of parameters, as in a neural network, would take long to read and prove nothing.
+        if size > 1 and size * depth > _MOST_PRODUCTS and not (left.fixed.all() or right.fixed.all()):
+            return None
         _check_size(step, size * depth)
         sides = []
         for line, last, first in zip((left, right), summed, batched, strict=True):
@@ -228,7 +227,7 @@ class Interpreter(Logic):
         before, entries, after = arguments[:at], _line(arguments[at]).moved(np.ravel), arguments[at + 1 :]
         if any(isinstance(one, Line) for one in (*before, *after)):
             return None
-        _check_size(step, len(entries) * max(size, len(entries)))
+        _check_size(step, len(entries) * max(size, len(entries)), _MOST_JACOBIAN)
 
         def applied(flat: Any) -> Any:
             return bind(step, [*before, flat.reshape(step.inputs[at].shape), *after])[0].ravel()
@@ -238,8 +237,8 @@ class Interpreter(Logic):
         return [self.totals(entries[columns].times(matrix[rows, columns]), rows, size)]
 
 
-def _check_size(step: Step, terms: int) -> None:
-    if terms > _MOST_TERMS:
+def _check_size(step: Step, terms: int, most: int = _MOST_TERMS) -> None:
+    if terms > most:
         raise NoExactRouteError(f"the model is too large to read, with {terms:,} terms in one {step.name!r}")
 
 

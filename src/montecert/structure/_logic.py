@@ -1,5 +1,8 @@
 """Comparisons and choices among symbolic scalars."""
 
+from typing import Any
+
+import jax.numpy as jnp
 import numpy as np
 
 from montecert.rounding import Mask
@@ -17,6 +20,14 @@ def negation(truth: Line) -> Line:
 
 def _is(line: Line, number: float) -> Mask:
     return np.asarray(line.fixed & (line.offset == number))
+
+
+def _where_above(gap: Any, then: Any, otherwise: Any) -> Any:
+    return jnp.where(gap > 0, then, otherwise)
+
+
+def _where_at_least(gap: Any, then: Any, otherwise: Any) -> Any:
+    return jnp.where(gap >= 0, then, otherwise)
 
 
 class Logic(Algebra):
@@ -114,6 +125,14 @@ class Logic(Algebra):
             (True, self._unknown),
         )
 
+    def first_of(self, *operands: Line) -> Line:
+        """For truths and then as many choices, the choice of the first truth that holds, or else the first of all."""
+        count = len(operands) // 2
+        result = operands[count]
+        for at in reversed(range(count)):
+            result = self.select(operands[at], result, operands[count + at])
+        return result
+
     def product(self, left: Line, right: Line) -> Line:
         """The product, which is a choice where one factor is a truth value, as in the quantile loss t (q - [t < 0])."""
 
@@ -145,10 +164,11 @@ class Logic(Algebra):
         return cases([line, argument, gap], (matches, unfolded), (True, lambda *lines: lines[0]))
 
     def _by_sign(self, truth: Line, otherwise: Line, then: Line) -> Line:
-        """A choice by the sign of a gap, between branches that meet where it is 0."""
+        """A choice by the sign of a gap, which has a known form if the branches differ by a multiple of it."""
         gap = self.operand(truth)
         otherwise, then = self._given_positive(otherwise, -gap), self._given_positive(then, gap)
         jump = self.add(then, -otherwise)
+        strict = np.array([block.function is np.greater for block in self.blocks])[self.table["block"][truth.atom]]
 
         def kinked(_: Line, low: Line, high: Line, gap: Line, jump: Line) -> Line:
             return self.add(low, high, self.absolute(gap).times(jump.slope / gap.slope)).times(0.5)
@@ -157,5 +177,6 @@ class Logic(Algebra):
             [truth, otherwise, then, gap, jump],
             (then.equals(otherwise), lambda *lines: lines[1]),
             (self.real(gap) & gap.times(jump.slope / gap.slope).equals(jump), kinked),
-            (True, lambda *lines: self._unknown(*lines[:3])),
+            (strict, lambda _, low, high, gap, __: self.other(_where_above)(gap, high, low)),
+            (True, lambda _, low, high, gap, __: self.other(_where_at_least)(gap, high, low)),
         )

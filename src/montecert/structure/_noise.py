@@ -52,8 +52,8 @@ def _borrowed(model: GaussianModel, prior: LogPrior) -> GaussianModel:
     """
     cells = distinct([np.zeros(len(model.outcome)), *(term.index for term in model.terms)])[1]
     inside, columns = cells == np.bincount(cells).argmax(), _columns(model)
-    width, count = columns.shape[1] - 1, max(math.floor(prior.lean) + 2, 1)
-    if (spare := int(inside.sum()) - width) <= count:
+    width, count = columns.shape[1] - 1, max(math.floor(prior.lean + 1.5), 1)
+    if (spare := int(inside.sum()) - width) < count:
         raise NoExactRouteError(f"{prior.refusal()}, and too few rows are in one group to make up for it")
     triangle = triangular_factor([columns[inside]], width + 1)
     lengths, residual = np.linalg.norm(triangle, axis=0), abs(float(triangle[-1, -1]))

@@ -8,7 +8,8 @@ from scipy import sparse
 
 from montecert.rounding import Floats, Integers
 
-_MOST_LEVELS = 2000
+# The most rounds, and the most entries to look at in all of them.
+_MOST_LEVELS, _MOST_WORK = 1000, 20_000_000
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ def _peeled(matrix: Any, wanted: Floats) -> tuple[Integers, Floats, list[Integer
     pivots, sizes, levels = np.full(count, -1), np.zeros(count), list[Integers]()
     while len(row):
         private = np.flatnonzero(np.bincount(column)[column] == 1)
-        if not len(private) or len(levels) == _MOST_LEVELS:
+        if not len(private) or len(levels) == _MOST_LEVELS or len(levels) * len(row) > _MOST_WORK:
             return None
         rows, first = np.unique(row[private], return_index=True)
         pivots[rows], sizes[rows] = column[private[first]], data[private[first]]

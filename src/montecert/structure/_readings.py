@@ -8,8 +8,7 @@ import numpy as np
 
 from montecert.densities import Density, Graph
 from montecert.errors import NoExactRouteError
-from montecert.models import Target
-from montecert.models._bounded import MOST_BOUNDED_DIMENSIONS, BoundedDensity
+from montecert.models import MOST_BOUNDED_DIMENSIONS, BoundedDensity, Target
 from montecert.rounding import Floats, Integers
 from montecert.structure._atoms import Kind
 from montecert.structure._blame import Blame

@@ -6,17 +6,18 @@ import numpy as np
 from scipy import sparse
 
 from montecert.errors import NoExactRouteError
-from montecert.models import Ridge, RidgeSum
-from montecert.models._rows import identical_rows
-from montecert.models._shapes import (
+from montecert.models import (
     Absolute,
     CentredExponential,
     Exponential,
     Probit,
+    Ridge,
+    RidgeSum,
     Shape,
     Softplus,
     Square,
     StudentLog,
+    identical_rows,
 )
 from montecert.rounding import Floats
 from montecert.structure._atoms import Kind
@@ -69,7 +70,7 @@ def _quadratic(terms: Terms, products: Line, squares: Rows) -> Ridge:
     hessian = left[:, used].T @ right[:, used]
     hessian, gradient = hessian + hessian.T, (second @ left + first @ right)[used]
     sizes = np.sqrt(np.abs(np.diag(hessian))) + 1e-300
-    if not (np.isfinite(hessian).all() and np.linalg.eigvalsh(hessian / np.outer(sizes, sizes))[0] > 1e-9):
+    if not (np.isfinite(hessian).all() and (np.linalg.eigvalsh(hessian / np.outer(sizes, sizes)) > 1e-9).all()):
         raise terms.blame.refusal(int(products.atom[0]), "gives a quadratic form that is not clearly positive definite")
     factor, whole = np.linalg.cholesky(hessian), np.zeros((len(hessian), terms.dimension))
     whole[:, used] = factor.T
@@ -96,7 +97,7 @@ def ridge_sum(terms: Terms) -> RidgeSum:
     affine = atoms.table["linear"][atoms.table["atom"][others.atom]].all(axis=1)
     products, ridges = atoms.has(others, Kind.PRODUCT) & affine, []
     if products.any():
-        ridges.append(_quadratic(terms, others[products], rows[rows.kind == Kind.SQUARE]))
+        ridges += filter(len, [_quadratic(terms, others[products], rows[rows.kind == Kind.SQUARE])])
         rows = rows[rows.kind != Kind.SQUARE]
     for kind in np.unique(rows.kind):
         ridges += filter(len, _known(Kind(kind), rows[rows.kind == kind]))

@@ -7,8 +7,7 @@ import numpy as np
 from scipy.special import betaln
 
 from montecert.errors import NoExactRouteError
-from montecert.models import ScaleLaw, ScalePrior
-from montecert.models._scale_laws import HalfStudent, LogNormal, PowerGamma
+from montecert.models import HalfStudent, LogNormal, PowerGamma, ScaleLaw, ScalePrior
 from montecert.rounding import Floats, Integers, Mask
 from montecert.structure._atoms import Kind
 from montecert.structure._terms import Rows

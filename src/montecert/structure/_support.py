@@ -34,6 +34,9 @@ def bounds(atoms: Atoms, total: Line) -> tuple[Floats, Floats]:
     )
     gap = gap[atoms.has(gap, Kind.COORDINATE) & atoms.real(gap) & (gap.slope != 0)]
     lower, upper, ends = np.full(atoms.dimension, -np.inf), np.full(atoms.dimension, np.inf), -gap.offset / gap.slope
+    for _ in range(4):
+        # Each end must pass its own test, which rounding can spoil.
+        ends = np.where(gap.slope * ends + gap.offset < 0, np.nextafter(ends, gap.slope * np.inf), ends)
     np.maximum.at(lower, gap.atom[gap.slope > 0] - 1, ends[gap.slope > 0])
     np.minimum.at(upper, gap.atom[gap.slope < 0] - 1, ends[gap.slope < 0])
     return lower + 0.0, upper + 0.0

@@ -86,13 +86,8 @@ class Terms:
         self.stretcher, self.stretch = np.full(self.dimension, -1), np.zeros(self.dimension)
         weights, named, kept = weights_of(atoms, total)
         table = atoms.table[: atoms.count]
-        # Cancelling leaves a rounding error, which is harmless only in a term that grows no faster than a line.
-        slow = np.isin(table["kind"], _SLOW) & table["linear"][table["atom"][:, 0]]
-        tame = table["real"] & (slow | kept | (table["kind"] <= Kind.SUM))
-        if (spoilt := named & (weights == 0) & ~tame).any():
-            atom = int(spoilt.argmax())
-            alone = table["real"][atom] and table["kind"][atom] not in _SLOW
-            raise blame.refusal(atom, "gives a term that cancels, but whose rounding may be huge" if alone else "")
+        if (spoilt := named & (weights == 0) & ~table["real"]).any():
+            raise blame.refusal(int(spoilt.argmax()))
         if not (np.isfinite(weights).all() and np.isfinite(total.offset)):
             raise NoExactRouteError("some of the model's constants are not finite")
         live = np.flatnonzero(weights[1:]) + 1
@@ -100,6 +95,12 @@ class Terms:
         ridge, scaled = np.isin(kinds, _RIDGES) & affine, (kinds == Kind.SCALED) & ~kept[live]
         self.others = live[~(ridge | scaled | kept[live] | (kinds <= Kind.SUM))]
         self.weights = weights[self.others]
+        # Cancelling leaves a rounding error, which is harmless only in a term that grows no faster than a line.
+        slow = np.isin(table["kind"], _SLOW) & table["linear"][table["atom"][:, 0]]
+        if (spoilt := named & (weights == 0) & ~(slow | kept | (table["kind"] <= Kind.SUM))).any():
+            if len(self.others):
+                raise blame.refusal(int(self.others[-1]))
+            raise blame.refusal(int(spoilt.argmax()), "gives a term that cancels, but whose rounding may be huge")
         plain, products = (Line.of(live[chosen]).times(-weights[live[chosen]]) for chosen in (ridge, scaled))
         self._read_rows(plain, products, np.where(kept | (table["kind"] <= Kind.SUM), weights, 0.0))
 
