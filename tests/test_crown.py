@@ -25,25 +25,30 @@ def assert_holds_samples(found, function, lower, upper):
     share[:200] = share[:200].round()
     with jax.enable_x64(True):
         values = np.asarray(jax.jit(jax.vmap(function))(lower + share * (np.asarray(upper) - lower)))
-    assert np.all(found.lower <= values + 1e-12)
-    assert np.all(found.upper >= values - 1e-12)
+    assert np.all(found.lower <= values)
+    assert np.all(found.upper >= values)
 
 
 def plain_crown(layers, lower, upper):
-    """The textbook algorithm on dense (matrix, bias) layers with ReLUs between, intersected with intervals."""
-    lines, low, high = [], lower, upper
-    for depth, (matrix, bias) in enumerate(layers):
-        rows, total = np.vstack([matrix, -matrix]), np.concatenate([bias, -bias])
-        best = total + np.minimum(rows * low, rows * high).sum(1)
-        for (weights, shift), (floor, chord, intercept) in zip(layers[:depth][::-1], lines[::-1], strict=True):
-            total = total + np.minimum(rows, 0) @ intercept
-            rows = rows * np.where(rows > 0, floor, chord)
-            rows, total = rows @ weights, total + rows @ shift
-        best = np.maximum(best, total + np.minimum(rows * lower, rows * upper).sum(1))
-        least, most = best[: len(bias)], -best[len(bias) :]
+    """The textbook algorithm, intersected with intervals. A layer is a (matrix, bias) pair, or None for a ReLU."""
+    steps, low, high = [], lower, upper
+    for layer in [*layers, None]:
+        if layer is not None:
+            middle, radius = layer[0] @ (high + low) / 2 + layer[1], np.abs(layer[0]) @ (high - low) / 2
+            low, high = middle - radius, middle + radius
+            steps.append(layer)
+            continue
+        rows, total = np.vstack([np.eye(len(low)), -np.eye(len(low))]), 0
+        for step in steps[::-1]:
+            if len(step) == 2:
+                rows, total = rows @ step[0], total + rows @ step[1]
+            else:
+                rows, total = rows * np.where(rows > 0, step[0], step[1]), total + np.minimum(rows, 0) @ step[2]
+        best = total + np.minimum(rows * lower, rows * upper).sum(1)
+        least, most = np.maximum(low, best[: len(low)]), np.minimum(high, -best[len(low) :])
         low, high = np.maximum(least, 0), np.maximum(most, 0)
         chord = (high - low) / (most - least)
-        lines.append((most > -least, chord, low - chord * least))
+        steps.append((most > -least, chord, low - chord * least))
     return least, most
 
 
@@ -55,7 +60,8 @@ def dense_layers(generator):
     pairs = [
         (generator.normal(size=(b, a)) / a**0.5, generator.normal(size=b) / 4) for a, b in [(6, 20), (20, 20), (20, 3)]
     ]
-    return (6,), [lambda x, pair=pair: pair[0] @ x + pair[1] for pair in pairs]
+    first, second, third = (lambda x, pair=pair: pair[0] @ x + pair[1] for pair in pairs)
+    return (6,), [first, None, second, None, third]
 
 
 def convolution_layers(generator):
@@ -63,7 +69,10 @@ def convolution_layers(generator):
     bias, last = generator.normal(size=(1, 3, 1, 1)) / 4, generator.normal(size=(2 * 8 * 7, 2))
     return (14 * 13,), [
         lambda x: convolve(x.reshape(1, 1, 14, 13), first, (2, 1), [(1, 2), (0, 1)]),
-        lambda x: convolve(convolve(x, second, (1, 2), [(1, 0), (2, 1)]) + bias, third, padding=[(1, 0), (0, 1)]),
+        None,
+        lambda x: convolve(x, second, (1, 2), [(1, 0), (2, 1)]) + bias,
+        lambda x: convolve(x, third, padding=[(1, 0), (0, 1)]),
+        None,
         lambda x: x.ravel() @ last,
     ]
 
@@ -74,13 +83,16 @@ def test_relu_networks_get_the_bounds_of_the_textbook_algorithm(build):
     shape, layers = build(generator)
 
     def network(x):
-        for layer in layers[:-1]:
-            x = jax.nn.relu(layer(x))
-        return layers[-1](x)
+        for layer in layers:
+            x = (layer or jax.nn.relu)(x)
+        return x
 
     matrices, zero = [], np.zeros(shape)
     with jax.enable_x64(True):
         for layer in layers:
+            if layer is None:
+                matrices.append(None)
+                continue
             basis = np.concatenate([zero[None], np.eye(zero.size).reshape(-1, *zero.shape)])
             bias, *images = np.asarray(jax.jit(jax.vmap(layer))(basis))
             matrices.append(((images - bias).reshape(zero.size, -1).T, bias.ravel()))
@@ -122,7 +134,7 @@ def test_affine_functions_get_their_true_range():
     assert_range(crown(function, centre - radius, centre + radius), value - spread, value + spread, slack=1e-9)
 
 
-def test_pools_products_and_kinks_hold_their_values_and_beat_intervals():
+def test_pools_products_and_extremes_hold_their_values_and_beat_intervals():
     generator = np.random.default_rng(4)
     matrix = generator.normal(size=(3, 12))
 
@@ -133,8 +145,7 @@ def test_pools_products_and_kinks_hold_their_values_and_beat_intervals():
             [
                 pooled.sum() - 2 * image[0].sum() + image.min(),
                 (image[0] @ image[1] - x[0] * x[1]) / 2,
-                (jnp.maximum(image[0], image[1]) - jnp.minimum(image[2], 0.1) + jnp.abs(image[1])).sum(),
-                jax.nn.leaky_relu(image).sum(),
+                (jnp.maximum(image[0], image[1]) - jnp.minimum(image[2], 0.1)).sum(),
             ]
         )
 
@@ -145,6 +156,17 @@ def test_pools_products_and_kinks_hold_their_values_and_beat_intervals():
         assert_holds_samples(found, function, *box)
         assert np.all((plain.lower <= found.lower) & (found.upper <= plain.upper))
         assert radius > 0.1 or np.all(found.upper - found.lower < 0.8 * (plain.upper - plain.lower))
+
+
+def test_kinks_jumps_and_casts_get_lines():
+    def function(x):
+        kinks = [jnp.abs(x) - x, jax.nn.leaky_relu(x, 0.5) - x, jnp.where(x < 1, 0, x - 1) - x]
+        jump = jnp.where(x > 0, x + 0.5, 0) - x
+        return jnp.stack([*kinks, jump, x.astype(np.float32) - x])
+
+    # On [-1, 3]: x <= relu(x) <= 3(x + 1)/4, 0 <= relu(-x) <= (3 - x)/4 and 0 <= relu(x - 1) <= (x + 1)/2.
+    found = crown(function, -1, 3)
+    assert_range(found, [0, -0.5, -3, 0, -3 * 2.0**-24], [2, 1, 1, 1.5, 3 * 2.0**-24])
 
 
 def test_vector_times_matrix_and_a_product_of_coordinates():
@@ -180,6 +202,20 @@ def test_undefined_and_unbounded_entries_spoil_only_what_reads_them():
         np.testing.assert_allclose(found.upper[:3], [np.inf, 2, 1])
         assert found.lower[3] <= -2 * end
         assert found.upper[3] >= 2 * end
+
+
+def test_a_layer_on_an_unbounded_box_keeps_what_intervals_know():
+    matrix = np.array([[1.0, -1, 0], [0, 1, -2]])
+    found = crown(lambda x: jnp.sqrt(matrix @ x), [5, 2, 0], [np.inf, 4, 0.5])
+    np.testing.assert_allclose([found.lower, found.upper], [[1, 1], [np.inf, 2]])
+    assert not found.maybe_undefined
+
+
+def test_weights_that_are_not_numbers_give_no_bound():
+    for weight in (np.nan, np.inf):
+        found = crown(lambda x, weight=weight: jax.nn.relu(x * np.array([weight, 2])) - x, [-1, -1], [1, 1])
+        assert found.maybe_undefined
+        np.testing.assert_allclose([found.lower, found.upper], [[-np.inf, -1], [np.inf, 1]])
 
 
 def test_coefficients_that_underflow_or_overflow():

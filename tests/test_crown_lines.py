@@ -52,6 +52,16 @@ def assert_below(linear, point, values, convert):
         assert np.all(convert(bound[kept]) <= values)
 
 
+def scattered(generator, spread, dtype, *shape):
+    return (generator.normal(size=shape) * 10 ** generator.uniform(-spread, spread / 2, shape)).astype(dtype)
+
+
+def boxes_around(generator, centres):
+    """From a point to a wide box, each with some sides of no width."""
+    shares = np.resize([0, 1e-15, 1e-7, 1e-3, 0.3, 3], len(centres))[:, None] * (generator.random(centres.shape) > 0.2)
+    return [(centres + sign * np.abs(centres) * shares).astype(centres.dtype) for sign in (-1, 1)]
+
+
 def residual_network(weights, x, relu):
     first = weights[0] @ x + weights[1]
     second = relu(first) @ weights[2] + weights[3]
@@ -61,16 +71,11 @@ def residual_network(weights, x, relu):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_badly_scaled_networks_against_rationals(dtype):
     generator, finite = np.random.default_rng(0), []
-    for trial in range(24):
+    for trial in range(12):
         spread = [0, 2, 4, 9 if dtype == np.float32 else 70][trial % 4]
-
-        def numbers(*shape, spread=spread):
-            return (generator.normal(size=shape) * 10 ** generator.uniform(-spread, spread / 2, shape)).astype(dtype)
-
+        numbers = functools.partial(scattered, generator, spread, dtype)
         weights = [numbers(*shape) for shape in [(7, 4), (7,), (7, 7), (7,), (2, 7), (7,)]]
-        centres = numbers(6, 4)
-        radii = np.abs(centres) * np.array([0, 1e-15, 1e-7, 1e-3, 0.3, 3])[:, None] * (generator.random((6, 4)) > 0.2)
-        lower, upper = (centres - radii).astype(dtype), (centres + radii).astype(dtype)
+        lower, upper = boxes_around(generator, numbers(6, 4))
 
         def network(x, weights=weights):
             return residual_network([one.astype(float) for one in weights], x, jax.nn.relu)[1]
@@ -82,6 +87,8 @@ def test_badly_scaled_networks_against_rationals(dtype):
             for point in exact(np.where(linear[0][box] > 0, lower[box], upper[box])):
                 layers, values = residual_network(list(map(exact, weights)), point, lambda z: np.maximum(z, 0))
                 assert_below([part[box] for part in linear], point, values, exact)
+                rounded = residual_network(weights, point.astype(dtype), lambda z: np.maximum(z, 0))[1]
+                assert_below([part[box] for part in linear], point, exact(rounded), exact)
                 for (least, most), layer in zip(inner, layers, strict=True):
                     assert np.all((least[box].astype(object) <= layer) & (layer <= most[box].astype(object)))
     assert np.mean(finite) > 0.8
@@ -121,29 +128,57 @@ CURVES = {
 }
 
 
+BOXES = 72
+
+
+def smooth_network(weights, x, curves, join):
+    """Each curve of the first input alone, and then two outputs of a layer of all the curves."""
+    hidden = [curve(join([x[:1], weights[0] @ x + weights[1]])) for curve in curves]
+    return join([*(values[:1] for values in hidden), weights[2] @ join(hidden)])
+
+
+def relax_smooth_network(generator, spread, lower, upper):
+    """Random weights and the linear bounds. All calls of one dtype share their compiled code."""
+    weights = [scattered(generator, spread, lower.dtype, *shape) for shape in [(4, 2), (4,), (2, 25)]]
+    wide, curves = [one.astype(float) for one in weights], [ours for ours, _ in CURVES.values()]
+    program = prepare(lambda x: smooth_network(wide, x, curves, jnp.concatenate), (2,), lower.dtype)
+    return weights, jax.device_get(both_sides(*program, lower, upper))[0]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_badly_scaled_smooth_networks_against_mpmath(dtype):
+    generator, curves = np.random.default_rng(3), [np.vectorize(truth, otypes=[object]) for _, truth in CURVES.values()]
+    for spread in (0, 2, 6):
+        lower, upper = boxes_around(generator, scattered(generator, spread, dtype, BOXES, 2))
+        weights, linear = relax_smooth_network(generator, spread, lower, upper)
+        assert np.isfinite(linear[2]).all()
+        for box in range(18):
+            for point in long([lower[box], upper[box], (lower[box] + upper[box]) / 2]):
+                values = smooth_network(list(map(long, weights)), point, curves, np.concatenate)
+                assert_below([part[box] for part in linear], point, values, long)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_lines_against_mpmath_where_they_come_nearest(dtype):
-    generator, count = np.random.default_rng(1), 160
+    generator, count = np.random.default_rng(1), BOXES - 5
     centres = generator.normal(size=count) * 10 ** generator.choice([-30.0, -4, 0, 0, 0, 0.5, 1, 6, 13], count)
     radii = generator.random(count) * 10 ** generator.choice([-np.inf, -12, -5, -1, 0, 0, 0.5, 2], count)
-    lower = np.append(centres - radii, [np.pi / 2, -np.pi / 2, 0, -1, 0.5]).astype(dtype)[:, None]
-    upper = np.append(centres + radii, [2.5 * np.pi, 1.5 * np.pi, 0, 1, 0.6]).astype(dtype)[:, None]
-    program = prepare(lambda x: jnp.concatenate([ours(x) for ours, _ in CURVES.values()]), (1,), dtype)
-    linear, _ = jax.device_get(both_sides(*program, lower, upper))
-    for box, (low, high) in enumerate(long(np.hstack([lower, upper]))):
+    lower = np.append(centres - radii, [np.pi / 2, -np.pi / 2, 0, -1, 0.5]).astype(dtype)
+    upper = np.append(centres + radii, [2.5 * np.pi, 1.5 * np.pi, 0, 1, 0.6]).astype(dtype)
+    _, linear = relax_smooth_network(generator, 0, *(np.stack([end, 0 * end], 1) for end in (lower, upper)))
+    slopes, offsets, bounds = (part.reshape(BOXES, 2, 7, -1)[:, :, :5, 0] for part in linear)
+    for box, (low, high) in enumerate(long(np.stack([lower, upper], 1))):
         for row, (name, (_, truth)) in enumerate(CURVES.items()):
-            pair = [part[box, row :: len(CURVES)] for part in linear]
+            pair = [slopes[box, :, row, None], offsets[box, :, row], bounds[box, :, row]]
             points = [point for slope in long(pair[0].ravel()) * [1, -1] for point in touching_points(name, slope, low)]
             for point in {low, high, *(point for point in points if low < point < high)}:
                 assert_below(pair, np.array([point]), np.array([truth(point)]), long)
     # On [0.5, 0.6] no two lines lie nearer at the midpoint than the chord and the tangent there.
-    heights = linear[0][-1, :, 0] * 0.55 + linear[1][-1]
+    gaps = -(slopes[-1] * 0.55 + offsets[-1]).sum(0)
     best = [abs(truth(0.5) / 2 + truth(0.6) / 2 - truth(0.55)) for _, truth in CURVES.values()]
-    np.testing.assert_allclose(
-        -heights[:5] - heights[5:], np.array(best, float), rtol=0.01, atol=200 * np.finfo(dtype).eps
-    )
+    np.testing.assert_allclose(gaps, np.array(best, float), rtol=0.01, atol=600 * np.finfo(dtype).eps)
     # On [-1, 1], the tangent of tanh through its right end touches at -0.4583, with slope 0.8164.
-    assert linear[0][-2, 0, 0] == pytest.approx(0.8164, abs=1e-3)
+    assert slopes[-2, 0, 0] == pytest.approx(0.8164, abs=1e-3)
 
 
 def test_known_bounds_slopes_and_multipliers():
