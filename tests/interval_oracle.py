@@ -6,7 +6,9 @@ import jax
 import mpmath
 import numpy as np
 
-from montecert.intervals import enclosure
+from montecert.intervals import Enclosure, enclosure, load, round_down, round_up, trace
+from montecert.intervals._interpreter import propagate
+from montecert.intervals._interval import Interval, either
 
 DTYPES = [np.float64, np.float32]
 exact = np.vectorize(lambda number: Fraction(float(number)), otypes=[object])
@@ -46,6 +48,26 @@ def points_in(random, lower, upper, count):
     with np.errstate(over="ignore"):
         inside = np.clip(lower * (1 - shares) + upper * shares, lower, upper)
     return np.concatenate([[lower, upper, np.clip(0.0, lower, upper)], inside])
+
+
+def in_one_program(functions, lower, upper, dtype=np.float64):
+    """Named functions' bounds wherever they are defined, with flags for each entry. Compiling once saves most time."""
+    traced = trace(lambda box: [function(box) for function in functions.values()], lower)
+    constants = load(traced.program, traced.data, dtype)
+
+    def entries(value):
+        undefined = either(np.zeros(value.shape, bool), value.faults.undefined, value.faults.infinite)
+        flags = either(undefined, value.faults.nonsmooth), either(undefined, value.faults.discontinuous)
+        return Enclosure(value.lower, value.upper, undefined, *flags)
+
+    def run(constants, box):
+        scope = propagate(traced.program, constants, box)
+        return [entries(scope[value]) for value in traced.program.outputs]
+
+    sides = zip(jax.tree.leaves(lower), jax.tree.leaves(upper), strict=True)
+    with jax.enable_x64(True):
+        found = jax.jit(run)(constants, [Interval(round_down(low, dtype), round_up(high, dtype)) for low, high in sides])
+    return dict(zip(functions, jax.tree.map(lambda array: np.asarray(array, np.float64), found), strict=True))
 
 
 def truth(reference, *arguments):

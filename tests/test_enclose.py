@@ -86,7 +86,7 @@ def test_a_reusable_enclosure_takes_batches_and_checks_each_box():
     bound = enclosure(jnp.linalg.norm, np.zeros(2))
     lower = np.arange(-1.0, 11).reshape(2, 3, 2)
     bounds = bound(lower, lower + 1)
-    np.testing.assert_allclose(bounds.upper, np.linalg.norm(lower + 1, axis=-1))
+    np.testing.assert_allclose(bounds.upper, np.linalg.norm(np.maximum(-lower, lower + 1), axis=-1))
     assert bounds.maybe_nonsmooth.tolist() == [[True, False, False], [False] * 3]
     with pytest.raises(InputError, match=r"holds NaN: x\[0, 0, 1\]"):
         bound(np.where(lower == 0, np.nan, lower), lower)

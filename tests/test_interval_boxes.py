@@ -211,7 +211,7 @@ def refusal(function, dimension=1, budget=20.0):
     [
         (lambda x: special.gammainc(2.0, x[0]), {}, ["'igamma'", "test_interval_boxes.py"]),
         (lambda x: jnp.log(x[0] - 0.01), {}, ["undefined"]),
-        (lambda x: beta.logpdf(x[1], 2, 0.9), {"dimension": 2}, ["unbounded", "coordinate 1 nears 1"]),
+        (lambda x: beta.logpdf(x[1], 2, 0.9), {"dimension": 2}, ["unbounded", "x[1] nears 1"]),
         (lambda x: jnp.sin(np.arange(1e6) * x[0]).sum(), {}, ["too costly"]),
         (jnp.sum, {"dimension": 5}, ["5 parameters"]),
         (lambda x: x, {"dimension": 2}, ["one number"]),
@@ -226,7 +226,7 @@ def test_plain_faults_are_refused_before_any_bound_is_compiled(function, options
 @pytest.mark.parametrize(
     ("function", "options", "word"),
     [
-        (lambda x: -1e-3 * jnp.log(jnp.abs(x[0] - 0.3)), {}, "unbounded near (0.3)"),
+        (lambda x: -1e-3 * jnp.log(jnp.abs(x[0] - 0.3)), {}, "unbounded near x[0] = 0.3"),
         (lambda x: jnp.sqrt(x[0] - 1e-6), {}, "undefined"),
         (lambda x: (x[0] + 1e13) - 1e13, {}, "digits"),
         (lambda x: -(((x[0] - 0.5) * 1e14) ** 2), {}, "digits"),

@@ -163,7 +163,7 @@ def test_the_cases_that_other_libraries_get_wrong(dtype):
         assert 0.9999 < bound(jnp.tanh, 10, 11)[0] <= mp.tanh(10)
         lower, upper = bound(jnp.sin, -832573.9375, -832573.5625)
         assert lower == -1
-        assert -0.9470166123 <= upper < -0.7
+        assert mp.sin(-832573.5625) <= upper < -0.7 and mp.sin(-832573.9375) <= upper
         assert mp.cos(-643220.4375) <= bound(jnp.cos, -643220.625, -643220.4375)[1] < 0.1
         assert mp.cos(-643220.625) <= bound(jnp.cos, -643220.625, -643220.4375)[1]
     lower, upper = bound(lambda x: jnp.where(x < 0, 1 + 0 * x, 0 * x), -2, 3)

@@ -80,22 +80,22 @@ class _Bounder:
             )
         return packed
 
-    def _unpacked(self, row: Array) -> Any:
-        start, ends = 0, []
+    def _unpacked(self, packed: Array) -> Enclosure:
+        start, lowers, uppers = 0, list[Array](), list[Array]()
         for value in self._traced.program.outputs:
-            stop = start + math.prod(value.shape)
-            ends.append(row[..., start:stop].reshape(row.shape[:-1] + value.shape)[()])
-            start = stop
-        return self._traced.output_tree.unflatten(ends)
+            # Cut as it was joined, so that XLA can drop the flags if nothing reads them.
+            pair = packed[..., start : (start := start + math.prod(value.shape))]
+            for side, ends in enumerate((lowers, uppers)):
+                ends.append(pair[..., side, :].reshape(packed.shape[:-2] + value.shape)[()])
+        level, nest = packed[..., 0, -1], self._traced.output_tree.unflatten
+        return Enclosure(nest(lowers), nest(uppers), level >= INFINITE, level >= NONSMOOTH, level >= DISCONTINUOUS)
 
     def __call__(self, lower: Any, upper: Any) -> Enclosure:
         lowers, uppers, tree = corners(lower, upper)
         if tree != self._traced.input_tree:
             raise InputError(f"The box is nested as {tree}, but the function was traced for {self._traced.input_tree}.")
         traced = any(map(is_traced, (*self._open, *lowers, *uppers)))
-        packed = self._in_trace(lowers, uppers) if traced else self._at_once(lowers, uppers)
-        level, ends = packed[..., 0, -1], (self._unpacked(packed[..., side, :]) for side in (0, 1))
-        return Enclosure(next(ends), next(ends), level >= INFINITE, level >= NONSMOOTH, level >= DISCONTINUOUS)
+        return self._unpacked(self._in_trace(lowers, uppers) if traced else self._at_once(lowers, uppers))
 
 
 def _shapes(like: Any) -> Any:

@@ -44,39 +44,41 @@ def _window(parameters: Mapping[str, Any], sizes: Sequence[int], leading: int) -
 
 
 class ChannelsLast:
-    """A convolution in the one layout that XLA runs quickly on a CPU inside a branch or a loop."""
+    """A convolution in the one layout that XLA runs quickly on a CPU inside a branch or a loop.
+
+    Images and results are flat, since XLA would give any other shape the memory order of the step's own layout.
+    """
 
     def __init__(self, step: Step) -> None:
         self._step = step
-        self._images, self._kernels, self._results = step.parameters["dimension_numbers"]
-        self._last = len(self._images) - 1
-        self._order = (0, self._last, *range(1, self._last))
+        images, kernels, results = step.parameters["dimension_numbers"]
+        self._image_axes, self._result_axes = ((axes[0], *axes[2:], axes[1]) for axes in (images, results))
+        self._kernel_axes = (*kernels[2:], kernels[1], kernels[0])
 
     def image(self, array: Array) -> Array:
-        """As (batch, *places, channel)."""
-        return jnp.transpose(array, (self._images[0], *self._images[2:], self._images[1]))
+        """In the order (batch, *places, channel)."""
+        return jnp.transpose(array, self._image_axes).ravel()
 
     def kernel(self, array: Array) -> Array:
         """As (*places, channel in, channel out)."""
-        return jnp.transpose(array, (*self._kernels[2:], self._kernels[1], self._kernels[0]))
+        return jnp.transpose(array, self._kernel_axes)
 
     def result(self, array: Array) -> Array:
         """In the step's own layout."""
-        return jnp.transpose(array, [self._order[self._results.index(axis)] for axis in range(array.ndim)])
+        array = array.reshape([self._step.outputs[0].shape[axis] for axis in self._result_axes])
+        return jnp.transpose(array, [self._result_axes.index(axis) for axis in range(array.ndim)])
 
     def convolve(self, image: Array, kernel: Array) -> Array:
         """The convolution, with operands and result in this layout."""
-        parameters, size = self._step.parameters, math.prod(kernel.shape[:-1])
+        image = image.reshape([self._step.inputs[0].shape[axis] for axis in self._image_axes])
+        parameters, size, last = self._step.parameters, math.prod(kernel.shape[:-1]), kernel.ndim - 1
         if image.shape[-1] == 1 == parameters["batch_group_count"] and 0 < size <= _MOST_PATCHES and image.size:
             # XLA's own is several times slower than this on one channel.
-            seen = patches(image[..., 0], 0, _window(parameters, kernel.shape[:-2], 1))
-            return jnp.dot(
-                jnp.stack(seen, -1), kernel.reshape(size, kernel.shape[-1]), precision=parameters["precision"]
-            )
-        numbers = lax.ConvDimensionNumbers(
-            self._order, (self._last, self._last - 1, *range(self._last - 1)), self._order
-        )
-        return self._step.bind(image, kernel, dimension_numbers=numbers)
+            seen = jnp.stack(patches(image[..., 0], 0, _window(parameters, kernel.shape[:-2], 1)), -1)
+            return jnp.dot(seen, kernel.reshape(size, kernel.shape[-1]), precision=parameters["precision"]).ravel()
+        order = (0, last, *range(1, last))
+        numbers = lax.ConvDimensionNumbers(order, (last, last - 1, *range(last - 1)), order)
+        return self._step.bind(image, kernel, dimension_numbers=numbers).ravel()
 
 
 def convolve_by_dots(image: Array, kernel: Array, parameters: Mapping[str, Any]) -> Array:
