@@ -170,7 +170,7 @@ NEAR_MISSES = {
     ),
     "far bump": (lambda b: -b @ b + 1e6 * jnp.exp(-((b[0] - 900) ** 2)), "square|exp|integer_pow"),
     "far cliff": (lambda b: -b @ b + jnp.where(b[0] > 900, 1e6, 0), "select_n.* not proved concave"),
-    "mask by parameters": (regression(lambda t: jnp.where(t > -800, logistic(t), 0)), "not proved concave"),
+    "mask by parameters": (regression(lambda t: jnp.where(t > -800, logistic(t), 0)), "select_n"),
     "negative weight": (regression(lambda t: (GROUP - 0.5) * logistic(t)), "wrong sign"),
     "saddle": (lambda b: -b @ b + 2.0001 * b[0] * b[1], "not clearly positive definite"),
     "undefined term that cancels": (lambda b: -b @ b + 0 * jnp.log(b[0] + 900), "log"),

@@ -102,7 +102,7 @@ class Bent(laws.Normal):
         (lambda t: observed(laws.Bernoulli(jnp.clip(jax.nn.sigmoid(t), 1e-6, 1 - 1e-6)), Y), "m[ia][nx]"),
         (lambda t: observed(laws.Poisson(jnp.exp(t * numpyro.sample("c", laws.Normal()))), COUNTS), "'mul'"),
         (lambda t: numpyro.factor("f", t[0] * t[1] * t[2]), "'mul'"),
-        (lambda t: observed(laws.Bernoulli(logits=t).mask(t > -50), Y), "'gt'"),
+        (lambda t: observed(laws.Bernoulli(logits=t).mask(t > -50), Y), "'select_n'"),
         (lambda t: observed(Bent(t), REAL), "'mul'"),
         (lambda t: observed(laws.Bernoulli(logits=grouped(t)), Y * 0.5), "support"),
         (lambda t: numpyro.handlers.scale(observed, 0.3)(laws.Bernoulli(logits=grouped(t)), Y), "whole counts"),

@@ -67,7 +67,10 @@ class Blame:
         table, path = self._atoms.table, [atom]
         while inner := [one for one in self._operands(path[-1]) if not table["linear"][one]]:
             chosen = min(inner, key=lambda one: (table["real"][one], table["kind"][one] in _USUAL, -one))
-            if table["kind"][path[-1]] == Kind.OPAQUE and table["real"][chosen]:
+            # A choice that the parameters make, or an unknown step, is the obstacle whatever ordinary terms it takes.
+            block = self._atoms.blocks[table["block"][path[-1]]]
+            choice = block.kind == Kind.OTHER and block.step is not None and block.step.name == "select_n"
+            if (choice or block.kind == Kind.OPAQUE) and table["real"][chosen]:
                 break
             path.append(chosen)
         return path

@@ -49,7 +49,8 @@ class Interpreter(Logic):
             return found if isinstance(found, Line) else np.broadcast_to(found, value.shape)
 
         for step in graph.steps:
-            self.step, results = step, None
+            self.step = step
+            results: list[Any] | None = None
             if not step.loop and all(isinstance(value.dtype, np.dtype) for value in (*step.inputs, *step.outputs)):
                 arguments = list(map(look_up, step.inputs))
                 if not any(math.prod(value.shape) for value in step.outputs):
@@ -73,7 +74,7 @@ class Interpreter(Logic):
         name, parameters = step.name, step.equation.params
         if name == "argmax" and step.inputs[0].dtype == bool and parameters["axes"] == (0,):
             self._firsts[step.outputs[0]] = [arguments[0][at] for at in range(len(arguments[0]))]
-        if name == "broadcast_in_dim" and (truths := self._firsts.get(step.inputs[0])):
+        if name == "broadcast_in_dim" and (truths := self._firsts.get(step.inputs[0], [])):
             places = np.arange(truths[0].atom.size).reshape(step.inputs[0].shape)
             (places,) = evaluate(step, [places], np.dtype(np.intp))
             self._firsts[step.outputs[0]] = [one.moved(np.ravel)[places] for one in truths]

@@ -95,7 +95,7 @@ def ridge_sum(terms: Terms) -> RidgeSum:
     atoms, (rows, linear) = terms.atoms, terms.tilted(terms.rows)
     rows, others = rows[np.diff(rows.matrix.indptr) > 0], Line.of(terms.others).times(terms.weights)
     affine = atoms.table["linear"][atoms.table["atom"][others.atom]].all(axis=1)
-    products, ridges = atoms.has(others, Kind.PRODUCT) & affine, []
+    products, ridges = atoms.has(others, Kind.PRODUCT) & affine, list[Ridge]()
     if products.any():
         ridges += filter(len, [_quadratic(terms, others[products], rows[rows.kind == Kind.SQUARE])])
         rows = rows[rows.kind != Kind.SQUARE]
