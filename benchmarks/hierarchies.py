@@ -27,7 +27,7 @@ posterior = fit(sys.argv[1], sys.argv[2], family=sys.argv[3], method=sys.argv[4]
 summary = posterior.summary()
 seconds = time.perf_counter() - start
 acceptance = "" if posterior.method == "mcmc" else f"{posterior.acceptance:.2f}"
-print(json.dumps([seconds, posterior.method, acceptance, len(summary), summary["ess"].min()]))
+print(json.dumps([seconds, posterior.method, acceptance, len(summary), float(summary["ess"].min())]))
 """
 
 
