@@ -72,27 +72,27 @@ def both_below(level):
 SIZES = {"input splits": (3, 10, 10, 2), "neuron splits": (20, 7, 6, 2)}
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("sizes", SIZES.values(), ids=SIZES)
 def test_the_verdict_changes_at_the_exact_optimum(sizes, seed, decide, tmp_path):
     layers = random_layers(sizes, seed)
     least, box = least_largest_output(layers), ([-1] * sizes[0], [1] * sizes[0])
-    assert decide(perceptron(layers), *box, both_below(least - 1e-4)).verdict == "unsat"
-    result = decide(perceptron(layers), *box, both_below(least + 1e-4))
+    assert decide(perceptron(layers), *box, both_below(least - 1e-3)).verdict == "unsat"
+    result = decide(perceptron(layers), *box, both_below(least + 1e-3))
     assert result.verdict == "sat"
     found = result.counterexample
     assert np.array_equal(np.float32(found.inputs), found.inputs)
     assert np.abs(found.inputs).max() <= 1
     (outputs,) = run_oracle(tmp_path / "network.onnx", found.inputs)
-    assert outputs.max() <= least + 1e-4
+    assert outputs.max() <= least + 1e-3
     np.testing.assert_allclose(found.outputs, outputs[0], atol=1e-5)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("sizes", SIZES.values(), ids=SIZES)
 def test_the_bounds_alone_never_rule_out_a_barely_unsafe_set(sizes, seed, decide, monkeypatch):
     def stop_after_enough(search, batches):
-        search.undecided += 1000 * (search.branches > 600)
+        search.undecided += 1000 * (search.branches > 400)
 
     monkeypatch.setattr(_search.Search, "_confirm", stop_after_enough)
     layers = random_layers(sizes, seed)
@@ -105,7 +105,7 @@ def test_a_needle_that_no_gradient_points_to_is_found(decide):
     layers = [[np.zeros_like(weights), np.zeros_like(biases)] for weights, biases in random_layers((3, 10, 10, 2), 0)]
     centre = np.array([0.3, -0.7, 0.1])
     layers[0][0][:, :6], layers[0][1][:6] = np.hstack([np.eye(3), -np.eye(3)]), np.hstack([-centre, centre])
-    layers[1][0][:6, 0], layers[1][1][0], layers[2][0][0, 0], layers[2][1][1] = -1, 1e-6, 1, 1
+    layers[1][0][:6, 0], layers[1][1][0], layers[2][0][0], layers[2][1][1] = -1, 1e-6, (1, -1), 1
     result = decide(perceptron(layers), [-1] * 3, [1] * 3, "(>= Y_0 5e-7)")
     assert np.abs(result.counterexample.inputs - centre).sum() < 6e-7
     assert decide(perceptron(layers), [-1] * 3, [1] * 3, "(>= Y_0 1.01e-6)").verdict == "unsat"

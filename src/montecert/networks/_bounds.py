@@ -17,6 +17,8 @@ from montecert.networks._windows import Array
 _PROBES = 8
 # A positive weight takes the lower line, which is tuned, and so costs less than the upper.
 _LOWER_LINE_COST = 0.3
+# Optimising doubles the time to compile, which so small a network rarely earns back.
+_MOST_NEURONS_UNOPTIMISED = 64
 
 
 class Plan(NamedTuple):
@@ -25,7 +27,7 @@ class Plan(NamedTuple):
     program: Program
     layers: Layers
     refines: bool
-    splits_neurons: bool
+    few_inputs: bool
 
 
 class Bounds(NamedTuple):
@@ -62,21 +64,19 @@ def _gaps(kind: str, low: Array, high: Array) -> tuple[Array, Array]:
     return cuts, jnp.where((low < cuts) & (cuts < high) & jnp.isfinite(gaps), gaps, 0.0)
 
 
-@partial(jax.jit, static_argnums=0)
 @partial(jax.vmap, in_axes=(None, None, None, 0, 0))
-def bound(plan: Plan, constants: Any, steps: int, margins: Margins, branch: Branch) -> Bounds:
-    """Bound the margins on each branch of a batch, with so many steps of tuning."""
+def _bound_batch(plan: Plan, constants: Any, steps: int, margins: Margins, branch: Branch) -> Bounds:
     layers = plan.layers
     known = list(zip(layers.split(branch.low), layers.split(branch.high), strict=True))
     relaxation = relax(plan.program, constants, branch.lower, branch.upper, known=known, refine=plan.refines)
     low, high = ends(relaxation)
     branch = branch._replace(low=low, high=high)
-    choices, coefficients, offsets, weights = tune(relaxation, layers, margins, branch, steps, plan.splits_neurons)
+    choices, coefficients, offsets, weights = tune(relaxation, layers, margins, branch, steps)
     pairs = [_gaps(kind, *pair) for kind, pair in zip(layers.kinds, relaxation.inner, strict=True)]
     cuts, gaps = (joined([pair[side] for pair in pairs]) for side in (0, 1))
     scores = gaps * jnp.maximum(-weights, _LOWER_LINE_COST * weights)
     mixtures, input_scores = choices.mixture[None], jnp.abs(coefficients[0])
-    if not plan.splits_neurons:
+    if plan.few_inputs:
         # Each margin is also bounded alone. Further rows, with random signs on the neurons that cost the most,
         # measure how much each input adds to their ranges.
         width = len(choices.mixture)
@@ -91,3 +91,14 @@ def bound(plan: Plan, constants: Any, steps: int, margins: Margins, branch: Bran
     sizes = jnp.maximum(-relaxation.output[0], relaxation.output[1])
     branch = branch._replace(**choices._asdict())
     return Bounds(branch, mixtures, coefficients, offsets, sizes, relaxation.undefined, input_scores, scores, cuts)
+
+
+_OPTIMISED = jax.jit(_bound_batch, static_argnums=0)
+_UNOPTIMISED = jax.jit(_bound_batch, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0})
+
+
+def bound(plan: Plan, constants: Any, steps: int, margins: Margins, batch: Branch) -> Bounds:
+    """Bound the margins on each branch of a batch, with so many steps of tuning."""
+    compiled = _UNOPTIMISED if sum(plan.layers.sizes) <= _MOST_NEURONS_UNOPTIMISED else _OPTIMISED
+    found: Bounds = jax.device_get(compiled(plan, constants, steps, margins, batch))
+    return found

@@ -27,6 +27,7 @@ _BATCH, _BATCHES_IN_A_ROUND = 16, 4
 _STEPS_IF_INPUTS_SPLIT, _STEPS_IF_NEURONS_SPLIT = 6, 20
 _ROUNDS_BETWEEN_DESCENTS, _SAMPLES = 8, 64
 _MOST_SPLIT_INPUTS = 16
+_OPEN_PER_PAIR_OF_INPUTS = 0.6
 # A network with more neurons gets smaller batches, and no fresh bounds on its neurons after one of them is split.
 _MOST_NEURONS_IF_SMALL = 2000
 _MOST_UNDECIDED = 200
@@ -62,8 +63,11 @@ class Search:
         layers = layers_of.eval_shape(traced.program, self.constants)
         self.neurons = sum(layers.sizes)
         small = self.neurons <= _MOST_NEURONS_IF_SMALL
-        few_inputs = max(region.free_inputs for region in claim.regions) <= _MOST_SPLIT_INPUTS
-        self.plan = Plan(traced.program, layers, refines=few_inputs or small, splits_neurons=not few_inputs)
+        free = max(region.free_inputs for region in claim.regions)
+        few_inputs = free <= _MOST_SPLIT_INPUTS
+        self.plan = Plan(traced.program, layers, refines=few_inputs or small, few_inputs=few_inputs)
+        # A neuron is split, rather than an input, where no more than this many are open.
+        self.most_open = _OPEN_PER_PAIR_OF_INPUTS * free**2 * (set(layers.kinds) == {"relu"}) if few_inputs else np.inf
         self.batch = _BATCH if small else _BATCH // 4
         # Random points say little about a box of many dimensions.
         self.samples = _SAMPLES if few_inputs and small else 1
@@ -117,7 +121,7 @@ class Search:
         padded = [*branches, *[branches[0]] * (self.batch - len(branches))]
         batch = Branch(*map(np.array, zip(*padded, strict=True)))
         margins = self.goals.margins.of(batch.goal)
-        found = jax.device_get(bound(self.plan, self.constants, steps, margins, batch))
+        found = bound(self.plan, self.constants, steps, margins, batch)
         return found, *linear_margins(found, margins)
 
     def _solve(self, leaf: Branch) -> tuple[Branch, Floats] | None:
@@ -129,19 +133,19 @@ class Search:
         return _leaves.solve(leaf, slopes, least)
 
     def _step(self, branches: Sequence[Branch]) -> _Step:
-        steps = _STEPS_IF_NEURONS_SPLIT if self.plan.splits_neurons else _STEPS_IF_INPUTS_SPLIT
-        found, slopes, least = self._bound(branches, steps)
+        at_inputs = self.plan.few_inputs and not any(branch.sides.any() for branch in branches)
+        found, slopes, least = self._bound(branches, _STEPS_IF_INPUTS_SPLIT if at_inputs else _STEPS_IF_NEURONS_SPLIT)
         batch, safe = shrink(found, slopes, least)
         left = np.flatnonzero(~safe[: len(branches)])
         box = found.branch.lower, found.branch.upper
         starts = np.where(slopes[:, 0] > 0, box[0], box[1])
-        by_neuron = (found.neuron_scores > 0).any(axis=1) & ~found.undefined & self.plan.splits_neurons
-        if self.plan.splits_neurons:
-            batch = batch._replace(mixture=batch.mixture.copy(), multipliers=batch.multipliers.copy())
-            for row in left[~by_neuron[left]]:
-                if solved := self._solve(_row(batch, row)):
-                    leaf, starts[row] = solved
-                    batch.mixture[row], batch.multipliers[row] = leaf.mixture, leaf.multipliers
+        opened = (found.neuron_scores > 0).sum(axis=1)
+        by_neuron = (opened > 0) & (opened <= self.most_open) & ~found.undefined
+        batch = batch._replace(mixture=batch.mixture.copy(), multipliers=batch.multipliers.copy())
+        for row in left[opened[left] == 0]:
+            if solved := self._solve(_row(batch, row)):
+                leaf, starts[row] = solved
+                batch.mixture[row], batch.multipliers[row] = leaf.mixture, leaf.multipliers
         candidates = self.descent.in_branches(batch.goal, box, starts)
         lower, upper = self.goals.box(batch.goal)
         *halves, divisible = split(batch, found, upper - lower, by_neuron)

@@ -48,9 +48,7 @@ def _moved(now: Tuned, moves: Choices) -> Choices:
     )
 
 
-def tune(
-    relaxation: Relaxation, layers: Layers, margins: Margins, branch: Branch, steps: Array, splits_neurons: bool
-) -> Tuned:
+def tune(relaxation: Relaxation, layers: Layers, margins: Margins, branch: Branch, steps: Array) -> Tuned:
     """The best of so many bounds on a mixture of the margins. The first takes the branch's own choices."""
     limits = jnp.where(branch.sides > 0, branch.high, jnp.where(branch.sides < 0, branch.low, 0.0))
 
@@ -60,7 +58,7 @@ def tune(
         linear = relaxation.below(
             mixture[None] @ margins.on_outputs,
             slopes=layers.split(slopes[None], ["relu"]),
-            extra=layers.split(extra[None], CURVES) if splits_neurons else None,
+            extra=layers.split(extra[None], CURVES),
         )
         weights = [
             weight if kind in CURVES else jnp.zeros(size)
