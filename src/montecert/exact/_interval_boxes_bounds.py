@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from montecert.errors import NoExactRouteError
 from montecert.exact._interval_boxes_edges import can_be_factored, factored
 from montecert.exact._interval_boxes_pieces import Ranges, centres
 from montecert.exact._interval_boxes_program import Simplified
-from montecert.intervals import enclosure, rewritten, trace
+from montecert.intervals import UnsupportedOperationError, enclosure, rewritten, trace
 from montecert.models import BoundedDensity
 from montecert.models.batches import compiled, in_batches
 from montecert.rounding import Floats, Integers, Mask
@@ -27,15 +28,12 @@ _FORMS = dict.fromkeys(["logsumexp", "logaddexp", "softmax", "log_softmax"], 40)
 _POINT, _BOX = 1e-7, 1e-6
 # Nominal seconds in one call of compiled code: enough to hide the cost of making it.
 _CALL = 3e-3
+# Nominal seconds of cutting a line under flat roofs alone.
+_FLAT = 0.1
 
 
 def _batch(work: float, least: int, most: int) -> int:
     return int(np.clip(2 ** np.round(np.log2(_CALL / work)), least, most))
-
-
-def shown(point: Floats) -> str:
-    """A point, for a message."""
-    return f"({', '.join(f'{coordinate:.6g}' for coordinate in point)})"
 
 
 class _Bounds(NamedTuple):
@@ -47,6 +45,8 @@ class _Bounds(NamedTuple):
 
 class CompiledDensity:
     """`values` may be called from any thread. `work` counts the nominal seconds spent on boxes."""
+
+    _slopes: Any = None
 
     def __init__(self, target: BoundedDensity) -> None:
         self.target, self._like, self.work = target, np.zeros(target.dimension), 0.0
@@ -76,26 +76,35 @@ class CompiledDensity:
         """The log density at each row. If they are `checked`, a NaN refuses the model."""
         values: Floats = self._evaluate(points)[0]
         if checked and np.isnan(values).any():
+            place = self.target.shown(points[np.isnan(values)][0])
             raise NoExactRouteError(
-                f"the log density is undefined (NaN) at {shown(points[np.isnan(values)][0])}, inside its box; "
-                "narrow the box, or return -inf there"
+                f"the log density is undefined (NaN) at {place}, inside its box; narrow the box, or return -inf there"
             )
         return values
 
     def compile_bounds(self) -> None:
         """Make the programs for boxes. Compiling is most of a short run, so it is shared with a second thread."""
-        # They are apart because the gradient's flags would show every kink as a jump.
+        # The gradient's own flags would show every kink as a jump, so they come from the value.
         self._value = enclosure(self._function.switched, np.r_[self._like, 0.0], where_defined=True)
-        gradient = enclosure(self._function.lifted, self._like, derivative=1, where_defined=True)
+        # A few operations, such as a sort, have a rule and a derivative with none. All roofs are then flat.
+        with suppress(UnsupportedOperationError):
+            self._slopes = enclosure(self._function.lifted, self._like, derivative=1, where_defined=True)
         with ThreadPoolExecutor(1) as pool:
-            compiling = pool.submit(self._without_flags, gradient)
-            self._faces = self._open_faces()
-            if len(self._faces) and can_be_factored(self._traced):
+            compiling = pool.submit(lambda: self._sloped and self._gradient)
+            self._faces = self._open_faces() if can_be_factored(self._traced) else np.zeros(0, np.intp)
+            if len(self._faces):
                 function = factored(self._traced, self._faces, self.target.upper)
                 self._face = self._without_flags(enclosure(function, self._like, where_defined=True))
-            else:
-                self._faces = self._faces[:0]
-            self._gradient = compiling.result()
+            compiling.result()
+
+    @property
+    def _sloped(self) -> bool:
+        """On a line, flat roofs are often enough before a gradient could have been compiled."""
+        return self._slopes is not None and (len(self._like) > 1 or self.work > _FLAT)
+
+    @cached_property
+    def _gradient(self) -> Callable[..., list[Any]]:
+        return self._without_flags(self._slopes)
 
     def _without_flags(self, bound: Any) -> Callable[..., list[Any]]:
         def ends(lower: Floats, upper: Floats) -> list[Any]:
@@ -136,7 +145,7 @@ class CompiledDensity:
         lifted = self._bounds(lower, upper, lifted=True) if self._function.barriers else bounds
         climbs, points = np.full((len(lower), 2, len(self._like)), np.inf), centres(lower, upper)
         centre = self._bounds(points, points, lifted=True)
-        if (steady := ~(lifted.undefined | lifted.broken)).any():
+        if self._sloped and (steady := ~(lifted.undefined | lifted.broken)).any():
             least, most = self._enclosed(self._gradient, lower[steady], upper[steady], self._gradient_work)
             climbs[steady] = np.stack([-least, most], axis=1)
         doubtful = bounds.undefined & lifted.undefined

@@ -15,14 +15,12 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from montecert.intervals._evaluation import evaluate
-from montecert.intervals._movement import MOVES
-from montecert.intervals._program import Program, Step, Value
-from montecert.intervals._tracing import Traced
+from montecert.intervals import MOVES, Program, Step, Traced, Value, evaluate
 from montecert.rounding import Floats, Integers
 
 # What each of these multiplies its operand's order by.
 _SCALINGS = {"neg": 1.0, "abs": 1.0, "square": 2.0, "sqrt": 0.5, "rsqrt": -0.5}
+_REDUCTIONS = {"reduce_sum": jnp.sum, "reduce_max": jnp.max, "reduce_min": jnp.min}
 
 # Along a last axis, p + qi for each face stands for x^p / L^q. NumPy ranks complex numbers by their real parts and
 # then their imaginary ones, so the least order is the one that grows fastest. All are short binary fractions.
@@ -74,7 +72,7 @@ class _Algebra:
 
     def _monomial(self, orders: Orders) -> Any:
         result = jnp.float64(1)
-        for face in np.flatnonzero(orders):
+        for face in np.flatnonzero(orders).tolist():
             x, power, logs = self.xs[face], float(orders[face].real), -float(orders[face].imag)
             part = (x**power if power else 1.0) * (self._depth(face) ** logs if logs else 1.0)
             if power > 0 and logs > 0:
@@ -136,8 +134,8 @@ class _Algebra:
         if name in ("add", "sub", "max", "min", "select_n"):
             kept = int(name == "select_n")
             return [self._joined(lambda *cases: _run(step, *factors[:kept], *cases)[0], *operands[kept:])]
-        if name == "reduce_sum":
-            return [self._reduced(jnp.sum, first, step.parameters["axes"])]
+        if name in _REDUCTIONS:
+            return [self._reduced(_REDUCTIONS[name], first, step.parameters["axes"])]
         if name == "log":
             return [self._log(first)]
         plain = [_Scaled(one, self.zero) for one in _run(step, *(self.at(one, self.zero) for one in operands))]

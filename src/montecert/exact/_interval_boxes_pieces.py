@@ -106,15 +106,15 @@ class Pieces(NamedTuple):
     @property
     def likely(self) -> Floats:
         """A guess at the log of the density's own mass in each box."""
-        return np.minimum(self.middle + np.log(self.upper - self.lower).sum(axis=1), self.masses)
+        return np.asarray(np.minimum(self.middle + np.log(self.upper - self.lower).sum(axis=1), self.masses))
 
-    def taken(self, chosen: Integers | Mask) -> Self:
+    def taken(self, chosen: Integers | Mask) -> Pieces:
         """Some of the boxes."""
-        return self._make(field[chosen] for field in self)
+        return Pieces._make(field[chosen] for field in self)
 
-    def joined(self, other: Self) -> Self:
+    def joined(self, other: Pieces) -> Pieces:
         """These boxes and the others."""
-        return self._make(map(np.concatenate, zip(self, other, strict=True)))
+        return Pieces._make(map(np.concatenate, zip(self, other, strict=True)))
 
 
 class Mixture:

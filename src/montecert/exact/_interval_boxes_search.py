@@ -7,14 +7,16 @@ import numpy as np
 from scipy.special import logsumexp
 
 from montecert.errors import NoExactRouteError
-from montecert.exact._interval_boxes_bounds import CompiledDensity, shown
+from montecert.exact._interval_boxes_bounds import CompiledDensity
 from montecert.exact._interval_boxes_pieces import Mixture, Pieces, halves
 from montecert.exact._pilot import duration
 from montecert.rounding import Floats, Integers
 
 _MOST_BOXES = 400_000
+# The share of the budget that cutting may take.
+_CUTTING = 0.8
 # By dimension, about the fewest boxes that a posterior from many rows takes.
-_LEAST_BOXES = (200, 500, 1500, 4000)
+_LEAST_BOXES = (200, 800, 4000, 25_000)
 # Shares of the whole box: no side is cut below the first, and a density must be bounded on boxes of the second.
 _FINEST, _SPECK = 2.0**-100, 2.0**-44
 # Nominal seconds of cutting that are too few to be worth saving, beside the time to compile.
@@ -34,7 +36,7 @@ class Search:
         self.corners = np.array(list(product((False, True), repeat=len(self.lower))))
         # The trial points only say when to stop, so they can be the same in every run.
         self.generator = np.random.default_rng(0)
-        least = _LEAST_BOXES[len(self.lower) - 1] * density.box_work + draws * density.point_work
+        least = _LEAST_BOXES[len(self.lower) - 1] * density.box_work / _CUTTING + draws * density.point_work
         if least > budget:
             raise NoExactRouteError(f"the log density is too costly: it needs over {duration(least)}, past the budget")
 
@@ -56,7 +58,8 @@ class Search:
         # A power of the distance rises by equal steps.
         if (poles := (rises[0] > 0.01) & (np.abs(rises[1] / rises[0] - 1) < 0.1)).any():
             side, axis = np.argwhere(poles)[0]
-            raise NoExactRouteError(f"the density is unbounded as coordinate {axis} nears {ends[side, axis]:.6g}")
+            name = self.density.target.names[axis]
+            raise NoExactRouteError(f"the density is unbounded as {name} nears {ends[side, axis]:.6g}")
 
     def _assess(self, lower: Floats, upper: Floats) -> Pieces:
         return Pieces.over(lower, upper, self.density.ranges(lower, upper))
@@ -80,7 +83,7 @@ class Search:
         """For boxes whose gradients say nothing, the axis whose cut removes the most mass."""
         count, dimension = pieces.lower.shape
         axes = np.repeat(np.arange(dimension), count)
-        ends = halves(*(np.tile(end, (dimension, 1)) for end in (pieces.lower, pieces.upper)), axes)
+        ends = halves(np.tile(pieces.lower, (dimension, 1)), np.tile(pieces.upper, (dimension, 1)), axes)
         ceilings = self.density.ceilings(*ends).high.reshape(2, dimension, count)
         left = np.clip(ceilings - ceilings.max(axis=(0, 1)), -20.0, 0.0)
         gains = -np.logaddexp(*np.where(ceilings == np.inf, 0.0, left))
@@ -113,9 +116,9 @@ class Search:
             ends = np.where(self.corners, upper - speck, lower), np.where(self.corners, upper, lower + speck)
             poles = self.density.ceilings(*ends).high == np.inf
             if poles.any() or shares[order[0]].min() == -np.inf or self.work > self.budget / 8:
-                place = np.where(self.corners[poles.argmax()], upper, lower)
+                target, place = self.density.target, np.where(self.corners[poles.argmax()], upper, lower)
                 raise NoExactRouteError(
-                    f"the density is unbounded near {shown(place)}, or intervals cannot show that it is bounded"
+                    f"the density is unbounded near {target.shown(place)}, or intervals cannot show that it is bounded"
                 )
             pieces = self._round(pieces, endless[order[: self.density.boxes // 2 // len(self.lower)]])
         return pieces
@@ -156,7 +159,7 @@ class Search:
         worthy = int((pieces.excesses[chosen] > logsumexp(pieces.excesses) - math.log(total)).sum())
         chosen = chosen[: max(1, worthy // batch) * batch]
         divisible = self._shares(pieces.lower[chosen], pieces.upper[chosen]).max(axis=1) > -np.inf
-        return chosen[divisible & divisible[0] & (pieces.masses[chosen] > _NOTHING)]
+        return np.asarray(chosen[divisible & divisible[0] & (pieces.masses[chosen] > _NOTHING)])
 
     def run(self) -> Pieces:
         """Pieces that cover the box."""
@@ -166,7 +169,7 @@ class Search:
             if not pieces.masses.max() > _NOTHING:
                 raise NoExactRouteError("the density is zero on the whole box")
             chosen = self._wasteful(pieces)
-            exhausted = self.work > self.budget / 2 or len(pieces.lower) > _MOST_BOXES
+            exhausted = self.work > _CUTTING * self.budget or len(pieces.lower) > _MOST_BOXES
             if self.work > checkpoint:
                 gap = float(np.clip(logsumexp(pieces.masses) - logsumexp(pieces.likely), 1e-3, 1e300))
                 exhausted |= earlier > 0 and self._hopeless(earlier, gap)
@@ -175,7 +178,7 @@ class Search:
                 loss, tried = -self._log_acceptance(pieces), self.work
                 waste = self.draws * self.density.point_work * math.expm1(min(loss, 500.0))
                 enough = loss < 0.05 or (waste < self.work and (self.work > _FREE or loss < 0.2))
-                if enough or (last and waste < self.budget):
+                if enough or (last and self.work + waste < self.budget):
                     return pieces
             if last:
                 cause = "too costly to bound" if exhausted else "too narrow for float64"

@@ -29,6 +29,7 @@ class BoundedDensity:
     """The density exp(log_density(x)) for lower <= x <= upper, and 0 elsewhere.
 
     `log_density` is a JAX function of one flat float64 vector. It closes over its data, and may be minus infinity.
+    `names` are the coordinates' names, for messages.
     """
 
     log_concave: ClassVar[bool] = False
@@ -36,6 +37,7 @@ class BoundedDensity:
     log_density: Callable[[Values], Values]
     lower: Floats
     upper: Floats
+    names: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         lower, upper = checked_box(self.lower, self.upper)
@@ -43,8 +45,13 @@ class BoundedDensity:
             raise InputError(f"A bounded density needs a finite box with some volume, not {lower} to {upper}.")
         object.__setattr__(self, "lower", lower)
         object.__setattr__(self, "upper", upper)
+        object.__setattr__(self, "names", self.names or tuple(f"x[{at}]" for at in range(len(lower))))
 
     @property
     def dimension(self) -> int:
         """The number of coordinates."""
         return len(self.lower)
+
+    def shown(self, point: Floats) -> str:
+        """A point, for a message."""
+        return ", ".join(f"{name} = {value:.6g}" for name, value in zip(self.names, point, strict=True))

@@ -36,7 +36,7 @@ class Joins(NamedTuple):
 
     def taken(self, rows: slice | Integers | Mask) -> Joins:
         """Some of the rows."""
-        return self._make(field[rows] for field in self)
+        return Joins._make(field[rows] for field in self)
 
 
 def cut(low: Floats, high: Floats) -> Floats:

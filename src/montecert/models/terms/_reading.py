@@ -9,9 +9,7 @@ import jax
 import numpy as np
 
 from montecert.errors import NoExactRouteError
-from montecert.intervals._evaluation import evaluate
-from montecert.intervals._program import Step, Value, needed
-from montecert.intervals._tracing import Traced, trace
+from montecert.intervals import Step, Traced, Value, evaluate, needed, trace
 from montecert.models._arrays import Values
 from montecert.models.terms import _expressions as make
 from montecert.models.terms._expressions import Node, apply, constant
