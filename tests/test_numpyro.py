@@ -329,7 +329,7 @@ def test_wrong_arguments_are_refused(monkeypatch):
     with pytest.raises(InputError, match=r"do not fit.*sigma"):
         from_numpyro(schools, sigma=1)
     monkeypatch.setitem(sys.modules, "numpyro", None)
-    with pytest.raises(InputError, match=r'pip install "montecert\[numpyro\]"'):
+    with pytest.raises(InputError, match=r'pip install "\.\[numpyro\]"'):
         from_numpyro(schools)
 
 

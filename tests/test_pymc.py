@@ -297,7 +297,7 @@ def test_wrong_arguments_are_refused(monkeypatch):
     with pytest.raises(InputError, match=r"takes a pymc\.Model.*function"):
         from_pymc(schools)
     monkeypatch.setitem(sys.modules, "pymc", None)
-    with pytest.raises(InputError, match=r'pip install "montecert\[pymc\]"'):
+    with pytest.raises(InputError, match=r'pip install "\.\[pymc\]"'):
         from_pymc(None)
 
 

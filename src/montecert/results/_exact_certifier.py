@@ -72,7 +72,7 @@ class ExactCertifier(Certifier):
         rates = waiting_interval(self._draws.count, run.proposals, miss)
         lower, upper = (run.log_bound + math.log(rate) for rate in rates)
         margin = run.evidence_margin
-        hypotheses = (*run.hypotheses, Hypothesis("no prior is flat", Status.CHECKED))
+        hypotheses = (*run.hypotheses, Hypothesis("the density as written has a finite integral", Status.CHECKED))
         theorem = "the envelope's mass, with an exact negative binomial interval for the acceptance rate"
         return Certificate("log_evidence", lower - margin, upper + margin, confidence, theorem, hypotheses)
 
