@@ -91,7 +91,7 @@ def _curvature_range(shape: Shape, low: Floats, high: Floats) -> tuple[Floats, F
     # Each curvature is within 1e-100 of its limit out there.
     low, high = np.clip(low, -1e60, 1e60), np.clip(high, -1e60, 1e60)
     least: Floats = np.minimum(shape.least_curvature(low, high), 1e300)
-    most: Floats = np.max([shape.curvature(points) for points in (low, high, np.clip(0.0, low, high))], axis=0)
+    most: Floats = np.stack([shape.curvature(points) for points in (low, high, np.clip(0.0, low, high))]).max(axis=0)
     if isinstance(shape, Absolute):
         return least, np.where((low <= 0) & (high >= 0), np.inf, most)
     # The probit's formula cancels, by up to the square of the argument, and is not used left of -100.

@@ -124,7 +124,9 @@ class _Prover:
         jump = after.least_slope - before.most_slope
         convex = (before.least_slope <= after.most_slope) & (jump >= -1e-9 * (1 + steepest))
         self._refuse("has a concave kink at", ~convex, rows, start, stop)
-        return np.stack([np.maximum(jump, 0.0), before.most_slope + jump / 2, 2 * height, np.maximum(-jump, 0.0)])
+        # A rise that the enclosures leave open counts as a kink, unless it is only rounding.
+        rise = np.maximum(jump, after.most_slope - before.least_slope - 1e-11 * (1 + steepest))
+        return np.stack([np.maximum(rise, 0.0), before.most_slope + jump / 2, 2 * height, np.maximum(-jump, 0.0)])
 
 
 def _merged(slivers: Floats) -> tuple[Integers, Floats, Floats]:
