@@ -132,4 +132,4 @@ def readings(density: Density, graph: Graph) -> Iterator[Reading | NoExactRouteE
         exponents = reader.table["atom"][: reader.count, 1][reader.table["kind"][: reader.count] == Kind.SCALED]
         yield failures[-1 if np.isin(exponents - 1, np.flatnonzero(capped)).any() else 0]
     if closed.all() and len(closed) <= MOST_BOUNDED_DIMENSIONS:
-        yield Reading(BoundedDensity(density.log_density, lower, upper), whole, *first[:2])
+        yield Reading(BoundedDensity(density.log_density, lower, upper, density.coordinates), whole, *first[:2])
