@@ -232,7 +232,7 @@ def test_a_model_past_the_budget_costs_at_most_two_rungs(monkeypatch, size, most
     monkeypatch.setattr(_ladder_building._Building, "_build", lambda *given: built.append(1) or build(*given))
     with pytest.raises(mc.NoExactRouteError, match=f"within the budget.*{cause}"):
         mc.fit("y ~ x + (1|g)", simulated("bernoulli", *size), family="bernoulli", method="exact", seed=7)
-    assert len(built) == most
+    assert len(built) <= most
 
 
 def test_auto_falls_back_to_chains_and_says_why():

@@ -48,7 +48,7 @@ def transport_least(rows: int, dimension: int) -> float:
 
 def level_map(rows: int, columns: int) -> float:
     """One evaluation of Theta, where each row has one group effect besides its `columns` coefficients."""
-    return transport_map(rows, columns) + 8 * rows * _ELEMENT
+    return transport_map(rows, columns) + 13 * rows * _ELEMENT
 
 
 def level_product(rows: int, columns: int) -> float:
@@ -63,7 +63,7 @@ def level_determinant(rows: int, columns: int, levels: int) -> float:
 
 def level_search(dimension: int) -> float:
     """A proposal's share of its batch's overhead, and its passes over its own coordinates."""
-    return (3000 + 150 * dimension) * _ELEMENT
+    return (4000 + 200 * dimension) * _ELEMENT
 
 
 def level_least(rows: int, columns: int, levels: int) -> float:
@@ -73,12 +73,12 @@ def level_least(rows: int, columns: int, levels: int) -> float:
 
 def level_rung(rows: int, columns: int, levels: int) -> float:
     """A ladder's rung with group effects. A row's table is the longer, the more leverage the row has."""
-    return transport_rung(rows, columns) + rows * ((columns + levels) / rows) ** 0.4 * 120_000 * _ELEMENT
+    return transport_rung(rows, columns) + rows * ((columns + levels) / rows) ** 0.4 * 170_000 * _ELEMENT
 
 
 def transport_rung(rows: int, dimension: int) -> float:
     """A rung's envelope, the search for its place, and its share of each batch's overhead."""
-    return transport_setup(rows, dimension) + 0.02
+    return transport_setup(rows, dimension) + 0.03
 
 
 def ellipsoid_rung(rows: int, dimension: int) -> float:
