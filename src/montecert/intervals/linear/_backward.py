@@ -6,7 +6,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from montecert.intervals._interval import Array
-from montecert.intervals.linear._nodes import Link, Node, Slopes, added, ancestry, by_sign
+from montecert.intervals.linear._nodes import Link, Matrix, Node, Slopes, added, ancestry, by_sign
 from montecert.intervals.linear._rounding import pinned
 
 Lines = tuple[Slopes, tuple[Array, Array]]
@@ -24,16 +24,22 @@ class Pass(NamedTuple):
 def backward(starts: Mapping[Node, list[Array]], lines: Mapping[Node, Lines] = MappingProxyType({})) -> Pass:
     """Carry coefficients from the starting nodes to the sources. `lines` replace those of some relaxed nodes."""
     waiting = {node: list(parts) for node, parts in starts.items()}
-    done = Pass({}, {})
+    # XLA may round two copies of a sum differently, so one is stored before it is read twice. A dot always is.
+    done, unsettled = Pass({}, {}), set()
     for node in ancestry(starts):
         parts = waiting.pop(node)
-        rows = done.coefficients[node] = pinned(added(parts)) if len(parts) > 1 else parts[0]
+        rows, loose = added(parts), len(parts) > 1 or node in unsettled
         links, offsets = node.links, node.offsets
         if node in lines:
             links, offsets = (Link(links[0].operand, lines[node][0]),), lines[node][1]
+        if loose and (offsets is not None or len(links) > 1):
+            rows, loose = pinned(rows), False
         if offsets is not None:
             done.products[node] = by_sign(rows, *offsets)
+        done.coefficients[node] = rows
         for operand, how in links:
+            if (loose or node.sums) and not (isinstance(how, Matrix) and node.size > 1):
+                unsettled.add(operand)
             waiting.setdefault(operand, []).append(how.transposed(rows, operand.shape))
     return done
 

@@ -55,5 +55,4 @@ class Convolution(NamedTuple):
             (-before, shape[axis] + before - length, 0)
             for axis, before, length in zip(self.axes[2:], self.before, lengths, strict=True)
         ]
-        image = lax.pad(image, zero, [whole] * 3 + crop).transpose(0, *(1 + np.argsort(self.axes)))
-        return lax.optimization_barrier(image)
+        return lax.pad(image, zero, [whole] * 3 + crop).transpose(0, *(1 + np.argsort(self.axes)))

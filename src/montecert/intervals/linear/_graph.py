@@ -62,7 +62,10 @@ class Graph:
         return relative_error(terms + self.readers, self.dtype)
 
     def charge(self, node: Node, terms: int) -> Array:
-        """What a unit coefficient pays for being put on the node. It is infinite on entries too large to relax."""
+        """What a unit coefficient pays for being put on the node. It is infinite on entries too large to relax.
+
+        Half of the rounding is the pass's own, and half is that of evaluating the function in floating point.
+        """
         reach = jnp.abs(node.centre) + 2 * node.error
         if node.varying:
             reach += jnp.maximum(node.upper - node.centre, node.centre - node.lower)
@@ -105,6 +108,7 @@ class Graph:
 
     def layer(self, operand: Node, form: Form) -> Node:
         """A form with exact weights, whose two products also give its interval from a midpoint and a radius."""
+        # The two products must agree on the midpoint.
         lower, upper = pinned_together(operand.lower, operand.upper)
         point, error = middle(lower, upper), 2 * self.rounding(form.terms)
         spread = radius(lower, upper, point)
@@ -117,7 +121,7 @@ class Graph:
     def _linked(self, bounds: Interval, operands: Sequence[Node], form: Form, centre: Array, carried: Array) -> Node:
         node = self._node(bounds, form.terms + len(operands))
         node.links = tuple(Link(one, how) for one, how in zip(operands, form.maps, strict=True) if one.varying)
-        node.centre = centre
+        node.centre, node.sums = centre, form.terms > 1
         node.error = carried * (1 + 2 * self.rounding(form.terms)) + self.underflow
         if len(node.links) == 1:
             operand = node.links[0].operand
@@ -147,14 +151,12 @@ class Graph:
 
         def retilted(wanted: Array) -> tuple[Slopes, tuple[Array, Array]]:
             slope = jnp.where((lower < 0) & (upper > 0), jnp.clip(wanted, 0, 1), slopes.lower)
-            return Slopes(slope, lines.upper), (offset(1, slope, least, bounds.lower), node.offsets[1])
+            return Slopes(slope, lines.upper), (offset(1, slope, least, bounds.lower), offsets[1])
 
         ceiling = offset(-1, slopes.upper, most, bounds.upper)
         # Without the barrier, a pass would work the lines out again for each row.
-        lines, node.offsets = lax.optimization_barrier(
-            (slopes, (offset(1, slopes.lower, least, bounds.lower), ceiling))
-        )
-        node.links = (Link(operand, lines),)
+        lines, offsets = lax.optimization_barrier((slopes, (offset(1, slopes.lower, least, bounds.lower), ceiling)))
+        node.links, node.offsets = (Link(operand, lines),), offsets
         return Relaxed(node, retilted)
 
     def _node(self, bounds: Interval, terms: int) -> Node:

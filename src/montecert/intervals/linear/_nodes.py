@@ -39,6 +39,7 @@ class Node:
     Its deviation from `centre` is the sum of its links plus something within `offsets`, or nothing if that is None.
     `error` is the rounding that a coefficient on it must pay for. A node is `tight` if no backward pass would improve
     `lower` and `upper`, and `independent` if its entries can also reach them in any combination.
+    It `sums` if its maps may add coefficients together.
     """
 
     order: int
@@ -51,6 +52,7 @@ class Node:
     error: Array = None
     tight: bool = False
     independent: bool = False
+    sums: bool = False
 
     @property
     def size(self) -> int:

@@ -4,6 +4,7 @@ Row i bounds entry i from below, and row `size + i` bounds its negative from bel
 """
 
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -30,33 +31,38 @@ def refined(graph: Graph, node: Node, signs_only: bool) -> tuple[Array, Array]:
     arrays = node.lower, node.upper, *graph.ends(node, 1)
     windows = find_windows(graph, node) if node.size > _FEW else None
     if windows is None:
-        chunk = _chunk(node.size, max(one.size for one in ancestry([node])), signs_only)
-        lower, upper = _search(node, arrays, graph.underflow, chunk, signs_only)
+        chunks = _chunks(node.size, max(one.size for one in ancestry([node])), signs_only)
+        lower, upper = _search(node, arrays, graph.underflow, chunks, signs_only)
         return lower.reshape(node.shape), upper.reshape(node.shape)
 
     count = math.prod(windows.counts)
-    chunk = _chunk(node.size // count, windows.widest, signs_only)
+    chunks = _chunks(node.size // count, windows.widest, signs_only)
 
     def at(position: Array) -> tuple[Array, Array]:
         cropped = tuple(windows.crop(array, node, position) for array in arrays)
-        return _search(windows.at(position), cropped, graph.underflow, chunk, signs_only)
+        return _search(windows.at(position), cropped, graph.underflow, chunks, signs_only)
 
-    most = max(1, min(count, _MOST_COEFFICIENTS // (chunk * windows.widest)))
+    most = max(1, min(count, _MOST_COEFFICIENTS // (chunks[0] * windows.widest)))
     together = next(size for size in range(most, 0, -1) if count % size == 0)
     positions = jnp.stack(jnp.unravel_index(jnp.arange(count), windows.counts), -1)
     lower, upper = lax.map(jax.vmap(at), positions.reshape(-1, together, len(node.shape)))
     return windows.joined(lower), windows.joined(upper)
 
 
-def _chunk(size: int, widest: int, signs_only: bool) -> int:
-    """The rows in a pass: enough for a fast matrix product, few enough that little is spent on decided entries."""
-    wanted = min(2 * size, max(8, -(-size // 4), _THREADED if size >= _THREADED else 0)) if signs_only else 2 * size
-    passes = -(-wanted // max(1, _MOST_COEFFICIENTS // widest))
-    return -(-wanted // passes)
+def _chunks(size: int, widest: int, signs_only: bool) -> list[int]:
+    """The rows in a pass: enough for a fast matrix product, then few, so that little is spent on decided entries."""
+
+    def fitted(wanted: int) -> int:
+        return math.ceil(wanted / math.ceil(wanted / max(1, _MOST_COEFFICIENTS // widest)))
+
+    if not signs_only:
+        return [fitted(2 * size)]
+    few, many = fitted(min(2 * size, max(8, math.ceil(size / 4)))), fitted(_THREADED)
+    return [many, few] if size >= _THREADED and many >= 2 * few else [few]
 
 
 def _search(
-    node: Node, arrays: tuple[Array, ...], underflow: float, chunk: int, signs_only: bool
+    node: Node, arrays: tuple[Array, ...], underflow: float, chunks: list[int], signs_only: bool
 ) -> tuple[Array, Array]:
     lower, upper, least, most = (array.ravel() for array in arrays)
     best, starts, size = jnp.concatenate([lower, -upper]), jnp.concatenate([least, -most]), node.size
@@ -71,15 +77,20 @@ def _search(
     def pending(best: Array, urgency: Array) -> Array:
         return jnp.where(jnp.tile((best[:size] < 0) & (best[size:] < 0), 2), urgency, 0) if signs_only else urgency
 
-    def advance(state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def advance(chunk: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
         best, urgency = state
         chosen = lax.top_k(pending(best, urgency), chunk)[1]
         return best.at[chosen].max(bounds(chosen), unique_indices=True), urgency.at[chosen].set(0, unique_indices=True)
 
-    if chunk == 2 * size:
-        best = jnp.maximum(best, bounds(np.arange(chunk)))
+    def exceeds(least: int, state: tuple[Array, Array]) -> Array:
+        return jnp.count_nonzero(pending(*state)) > least
+
+    if chunks == [2 * size]:
+        best = jnp.maximum(best, bounds(np.arange(2 * size)))
     else:
-        best, _ = lax.while_loop(lambda state: jnp.any(pending(*state) > 0), advance, (best, urgency))
+        for chunk in chunks:
+            goes_on = partial(exceeds, 0 if chunk == chunks[-1] else chunk // 2)
+            best, urgency = lax.while_loop(goes_on, partial(advance, chunk), (best, urgency))
     return best[:size], -best[size:]
 
 

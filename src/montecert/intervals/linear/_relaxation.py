@@ -1,11 +1,12 @@
 """The ways in: tighter enclosures, and linear bounds for branch and bound."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 
 from montecert.intervals._arithmetic import both, intersect
 from montecert.intervals._interpreter import Scope, propagate
@@ -15,6 +16,11 @@ from montecert.intervals.linear._backward import backward, row_sums
 from montecert.intervals.linear._nodes import Node, by_sign
 from montecert.intervals.linear._rounding import below, pinned
 from montecert.intervals.linear._walk import Ends, Walk
+
+
+def _broadcasting[Function: Callable[..., Any]](function: Function) -> Function:
+    """The function, whatever the caller's setting for operands of different ranks."""
+    return cast(Function, jax.numpy_rank_promotion("allow")(function))
 
 
 class Linear(NamedTuple):
@@ -46,7 +52,7 @@ class Relaxation:
         self.output = bounds.lower, bounds.upper
         self.undefined = jnp.any(either(jnp.array(False), bounds.faults.undefined, bounds.faults.infinite))
 
-    @jax.numpy_rank_promotion("allow")
+    @_broadcasting
     def below(
         self, rows: Array, *, slopes: Sequence[Array | None] | None = None, extra: Sequence[Array | None] | None = None
     ) -> Linear:
@@ -57,11 +63,13 @@ class Relaxation:
         clipped to [0, 1]. The bound can be differentiated in all three.
         """
         graph, units = self._walk.graph, self._walk.units
-        rows, slopes, extra = pinned((rows, slopes or [], extra or []))
-        starts: dict[Node, list[Array]] = {self._result: [rows]}
-        for unit, coefficients in zip(units, extra, strict=bool(extra)):
-            if coefficients is not None:
-                starts.setdefault(unit.operand, []).append(coefficients)
+        flat, unravel = ravel_pytree((rows, slopes or [], extra or []))
+        rows, slopes, extra = unravel(pinned(flat))
+        given = [(self._result, rows)]
+        given += [(unit.operand, one) for unit, one in zip(units, extra, strict=bool(extra)) if one is not None]
+        starts: dict[Node, list[Array]] = {}
+        for node, part in given:
+            starts.setdefault(node, []).append(part)
         lines = {
             unit.result.node: unit.result.retilted(slope)
             for unit, slope in zip(units, slopes, strict=bool(slopes))
@@ -72,12 +80,11 @@ class Relaxation:
         def reached(node: Node) -> Array:
             return done.coefficients.get(node, jnp.zeros((len(rows), *node.shape), graph.dtype))
 
-        terms = [self._at_centre(node, part) for node, parts in starts.items() for part in parts]
         on_box = row_sums([done.products.pop(self._argument)] if self._argument in done.products else [])
-        terms += row_sums(done.products.values())
+        terms = [self._at_centres(given), *row_sums(done.products.values())]
         coefficients = reached(self._argument)
         bound = below(*terms, *on_box, -graph.underflow)
-        offset = below(*terms, self._at_centre(self._argument, -coefficients), -graph.underflow)
+        offset = below(*terms, self._at_centres([(self._argument, -coefficients)]), -graph.underflow)
         finite = (bound > -jnp.inf) & (offset > -jnp.inf)
         return Linear(
             jnp.where(finite.reshape(-1, *(1,) * len(self._argument.shape)), coefficients, 0),
@@ -86,15 +93,17 @@ class Relaxation:
             [reached(unit.result.node) for unit in units],
         )
 
-    def _at_centre(self, node: Node, rows: Array) -> Array:
-        """The rows times the node's centre, less their charge."""
-        lower, upper = self._walk.graph.ends(node, node.size)
+    def _at_centres(self, parts: Sequence[tuple[Node, Array]]) -> Array:
+        """The sum of the coefficients times their nodes' centres, less their charge."""
+        rows = jnp.concatenate([part.reshape(len(part), node.size) for node, part in parts], 1)
+        ends = [self._walk.graph.ends(node, rows.shape[1]) for node, _ in parts]
+        lower, upper = (jnp.concatenate([pair[side].ravel() for pair in ends]) for side in (0, 1))
         lost = ~jnp.isfinite(upper - lower)
-        touches = jnp.any((rows != 0) & lost, tuple(range(1, rows.ndim)))
-        return jnp.where(touches, -jnp.inf, by_sign(rows, *(jnp.where(lost, 0, end) for end in (lower, upper))).sum(1))
+        products = by_sign(rows, jnp.where(lost, 0, lower), jnp.where(lost, 0, upper))
+        return jnp.where(lost & (rows != 0), -jnp.inf, products).sum(1)
 
 
-@jax.numpy_rank_promotion("allow")
+@_broadcasting
 def relax(
     program: Program,
     constants: Sequence[Interval],
@@ -112,7 +121,7 @@ def relax(
     return Relaxation(program, Walk(program, constants, [Interval(lower, upper)], known or (), refine))
 
 
-@jax.numpy_rank_promotion("allow")
+@_broadcasting
 def tighten(program: Program, constants: Sequence[Interval], box: Sequence[Interval]) -> Scope:
     """An interval for every value, as from `propagate`, with those of the outputs narrowed by backward passes."""
     walk, plain = Walk(program, constants, box), propagate(program, constants, box)
@@ -125,7 +134,7 @@ def tighten(program: Program, constants: Sequence[Interval], box: Sequence[Inter
 
 
 def _improved(plain: Interval, found: Interval) -> Interval:
-    """The better of each end and each fault. A walk's can be the worse: in the last digit, or on an unbounded operand."""
+    """The better of each end and fault. A walk's can be the worse: in the last digit, or on an unbounded operand."""
     doubt = either(found.faults.undefined, found.faults.infinite, found.faults.unfinished)
     faults = (both(one, either(other, doubt)) for one, other in zip(plain.faults, found.faults, strict=True))
     return replace(intersect(plain, found), faults=Faults(*faults))

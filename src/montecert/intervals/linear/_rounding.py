@@ -10,12 +10,12 @@ from jax import lax
 from montecert.intervals._interval import Array, summing_error, up
 
 
-@jax.custom_jvp
-def _stored(arrays: Any) -> Any:
+def _through_conditional(arrays: Any) -> Any:
     hidden = lax.optimization_barrier(jnp.array(True))
     return lax.cond(hidden, lambda same: same, lambda same: jax.tree.map(jnp.zeros_like, same), arrays)
 
 
+_stored = jax.custom_jvp(_through_conditional)
 _stored.defjvp(lambda arrays, tangents: (_stored(*arrays), *tangents))
 
 

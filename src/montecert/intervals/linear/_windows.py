@@ -66,7 +66,7 @@ class Windows:
             offsets = self._offsets[node]
             if offsets is not None:
                 offsets = self.crop(offsets[0], node, position), self.crop(offsets[1], node, position)
-            made[node] = Node(2 * node.order, _shape(window), tuple(links), offsets)
+            made[node] = Node(2 * node.order, _shape(window), tuple(links), offsets, sums=node.sums)
             if any(isinstance(how, Matrix | Convolution) for _, how in links) and not self._is_last(node):
                 # Padding is not part of the convolution's output, so coefficients on it end here.
                 inside = self.crop(jnp.ones((), node.centre.dtype), node, position)
