@@ -44,7 +44,7 @@ def fit(
         family: gaussian, bernoulli, binomial, poisson, negative-binomial, student-t, gamma, beta, categorical, ordinal.
         link: Another link than the family's usual one, such as probit.
         prior: NAME=PRIOR, such as "sigma=half-normal(5)". The name * covers the other coefficients. Repeatable.
-        method: auto (exact if affordable, else mcmc), exact, mcmc, or a route: transport, ellipsoid, variance-boxes.
+        method: auto (exact if affordable, else mcmc), exact, mcmc, or transport, ellipsoid, variance-boxes or ladder.
         evidence: Also print the log evidence, which needs exact draws.
         drop_missing: Drop and count the rows that lack a used value.
         separator: The field separator, if it is not comma, semicolon, tab or bar.
