@@ -93,16 +93,20 @@ def test_badly_scaled_networks_against_rationals(dtype):
     assert np.mean(finite) > 0.8
 
 
-def test_long_sums_that_round_one_way():
-    # Each small term is lost in a float32 sum that starts from 1, whether of values or of coefficients.
-    column = np.array([1.0, *[2.0**-24] * 255])[:, None]
-    program, constants = prepare(lambda x: np.ones((1, 256)) @ jax.nn.relu(column @ x), (1,), np.float32)
-    lower, upper = np.float32([[1], [0.001]]), np.float32([[1], [1000]])
-    linear, _ = jax.device_get(both_sides(program, constants, lower, upper))
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sums_that_cancel_against_rationals(dtype):
+    # The last layer all but annihilates the first, so its values and coefficients are mostly rounding error.
+    generator = np.random.default_rng(4)
+    first, last = generator.normal(size=(64, 2)), generator.normal(size=(8, 64))
+    first, last = first.astype(dtype), (last - last @ first @ np.linalg.pinv(first)).astype(dtype)
+    program = prepare(lambda x: last.astype(float) @ (first.astype(float) @ x), (2,), dtype)
+    lower, upper = np.array([[[1, 3], [-1, -3]], [[1, 3], [1, 3]]], dtype)
+    linear, _ = jax.device_get(both_sides(*program, lower, upper))
+    assert np.abs(linear[2]).max() < 1e5 * np.finfo(dtype).eps
     for box in range(2):
         for point in exact([lower[box], upper[box]]):
-            assert_below([part[box] for part in linear], point, exact(column).sum() * point, exact)
-    np.testing.assert_allclose(linear[2][0], [1, -1], rtol=1e-4)
+            assert_below([part[box] for part in linear], point, exact(last) @ exact(first) @ point, exact)
+            assert_below([part[box] for part in linear], point, exact(last @ (first @ point.astype(dtype))), exact)
 
 
 def touching_points(name, slope, near):
