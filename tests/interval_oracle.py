@@ -1,16 +1,18 @@
 """Hard boxes, and the truth on them: from mpmath, from exact rationals, or from JAX at sampled points."""
 
 from fractions import Fraction
+from functools import partialmethod
 
 import jax
 import mpmath
 import numpy as np
 
-from montecert.intervals import Enclosure, enclosure, load, round_down, round_up, trace
+from montecert.intervals import Enclosure, _compiled, enclosure, load, round_down, round_up, trace
 from montecert.intervals._interpreter import propagate
 from montecert.intervals._interval import Interval, either
 
 DTYPES = [np.float64, np.float32]
+_QUICK = {"xla_backend_optimization_level": 0}
 exact = np.vectorize(lambda number: Fraction(float(number)), otypes=[object])
 
 
@@ -50,8 +52,18 @@ def points_in(random, lower, upper, count):
     return np.concatenate([[lower, upper, np.clip(0.0, lower, upper)], inside])
 
 
-def in_one_program(functions, lower, upper, dtype=np.float64):
-    """Named functions' bounds wherever they are defined, with flags for each entry. Compiling once saves most time."""
+def uncompiled(monkeypatch):
+    """Run the rules one operation at a time, on kernels that all tests of scalars share."""
+    monkeypatch.setattr(_compiled, "_executable", lambda plan, *_: _compiled._batched(plan))
+
+
+def unoptimised(monkeypatch):
+    """Compile programs in two thirds of the time, for tests that are not about rounding."""
+    monkeypatch.setattr(jax.stages.Lowered, "compile", partialmethod(jax.stages.Lowered.compile, _QUICK))
+
+
+def in_one_program(functions, lower, upper, dtype):
+    """Named functions' bounds wherever they are defined, with flags for each entry."""
     traced = trace(lambda box: [function(box) for function in functions.values()], lower)
     constants = load(traced.program, traced.data, dtype)
 
@@ -66,7 +78,9 @@ def in_one_program(functions, lower, upper, dtype=np.float64):
 
     sides = zip(jax.tree.leaves(lower), jax.tree.leaves(upper), strict=True)
     with jax.enable_x64(True):
-        found = jax.jit(run)(constants, [Interval(round_down(low, dtype), round_up(high, dtype)) for low, high in sides])
+        found = jax.jit(run)(
+            constants, [Interval(round_down(low, dtype), round_up(high, dtype)) for low, high in sides]
+        )
     return dict(zip(functions, jax.tree.map(lambda array: np.asarray(array, np.float64), found), strict=True))
 
 
@@ -91,12 +105,12 @@ def assert_encloses(function, lower, upper, *, derivative=0, reference=None):
     lower, upper = np.asarray(lower, np.float64), np.asarray(upper, np.float64)
     points = points_in(np.random.default_rng(0), lower, upper, 40)
     somewhere = lower + (upper - lower) * np.linspace(0.31, 0.73, lower.size).reshape(lower.shape)
-    bounds = enclosure(function, lower, derivative=derivative)(
-        np.stack([lower, somewhere]), np.stack([upper, somewhere])
-    )
+    bound = enclosure(function, lower, derivative=derivative)
+    wide, narrow = bound(lower, upper), bound(somewhere, somewhere)
+    bounds = jax.tree.map(lambda *pair: np.stack(pair), wide, narrow)
     reference = reference or [function, jax.jacobian(function), jax.hessian(function)][derivative]
     with jax.enable_x64(True):
-        values = jax.jit(jax.vmap(reference))(np.concatenate([[somewhere], points]))
+        values = jax.jit(jax.vmap(reference), compiler_options=_QUICK)(np.concatenate([[somewhere], points]))
     for low, high, value in zip(*map(jax.tree.leaves, (bounds.lower, bounds.upper, values)), strict=True):
         value = np.asarray(value, np.float64)
         slack = 1e-12 * (1 + np.abs(value))

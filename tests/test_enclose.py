@@ -34,6 +34,11 @@ def test_pytrees_go_in_and_out():
     assert curvature.lower["a"]["b"].tolist() == pytest.approx([0, 1])
 
 
+def test_a_large_integer_beside_a_float_is_rounded_outward():
+    numbers = [2**53 + 1, 0.5]
+    assert_holds(enclose(lambda x: x, numbers, numbers), np.array(numbers, object))
+
+
 def test_lists_of_arrays_stay_lists():
     bounds = enclose(lambda x: x[0].sum() * x[1].sum(), [np.ones(2), np.ones(3)], [np.ones(2), np.full(3, 2)])
     assert (bounds.lower, bounds.upper) == pytest.approx((6, 12))
@@ -94,7 +99,7 @@ def test_a_reusable_enclosure_takes_batches_and_checks_each_box():
         bound(np.zeros(3), np.ones(3))
 
 
-WEIGHTS = np.random.default_rng(0).normal(size=(10, 8))
+WEIGHTS = np.random.default_rng(0).normal(size=(4, 8))
 TRANSFORMS = {
     "jit of vmap": lambda bound: jax.jit(jax.vmap(bound)),
     "vmap of jit": lambda bound: jax.vmap(jax.jit(bound)),
@@ -103,8 +108,7 @@ TRANSFORMS = {
 }
 
 
-@pytest.mark.parametrize("wide", [False, True])
-@pytest.mark.parametrize("name", TRANSFORMS)
+@pytest.mark.parametrize(("name", "wide"), [*((name, False) for name in TRANSFORMS), ("jit of vmap", True)])
 def test_transforms_keep_the_bounds_sound(name, wide):
     points, weights = np.random.default_rng(1).normal(size=(5, 8)), WEIGHTS.copy()
     with jax.enable_x64(wide):

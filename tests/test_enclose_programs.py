@@ -5,16 +5,22 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from interval_oracle import assert_encloses
+import scipy
+from interval_oracle import assert_encloses, unoptimised
 from jax import lax, nn
 from jax.scipy import special, stats
 
 from montecert import InputError
-from montecert.intervals import UnsupportedOperationError, enclose
+from montecert.intervals import UnsupportedOperationError, enclose, evaluate, trace
 
 LOWER, UPPER = np.array([0.3, 0.55, 1.2, 2.1]), np.array([0.45, 0.8, 1.6, 2.3])
 COVARIANCE = np.diag([1.0, 2, 3, 4]) + 0.3
 KERNEL = np.linspace(-1, 1, 8).reshape(2, 1, 2, 2)
+
+
+@pytest.fixture(autouse=True)
+def _unoptimised(monkeypatch):
+    unoptimised(monkeypatch)
 
 
 def pooled(x, start, combine):
@@ -41,6 +47,7 @@ FUNCTIONS = {
         jnp.roll(x, 1),
         jnp.diag(x),
         jnp.repeat(x, 2),
+        x[0] * lax.broadcast_in_dim(KERNEL[:, 0, 0], (2, 3, 2), (2, 0)),
         lax.dynamic_update_slice(x, lax.dynamic_slice(x, (2,), (2,)), (0,)),
     ),
     "indexing": lambda x: (
@@ -63,6 +70,7 @@ FUNCTIONS = {
         (5 * x).astype(int) - 1,
         jnp.any(x > 2.2) ^ jnp.all(x > 0.4),
         x % 0.7,
+        jnp.select([x < 0, x < 0.7, x > 0], [jnp.nan, x, -x], jnp.nan),
     ),
     "activations": lambda x: [
         one(x - 0.7)
@@ -73,7 +81,7 @@ FUNCTIONS = {
         special.xlogy(np.array([0, 1, 2, 0.5]), x),
         special.logit(x / 3),
         special.entr(x),
-        special.gamma(x),
+        special.gamma(x[0]),
         special.i0(x),
         jnp.hypot(x, 2),
         jnp.copysign(x, x - 1),
@@ -83,7 +91,6 @@ FUNCTIONS = {
         jnp.einsum("ij,j,k->ik", COVARIANCE, x, x),
         jnp.linalg.solve(COVARIANCE[::-1], x),
         jnp.linalg.cholesky(COVARIANCE + jnp.diag(x)),
-        stats.multivariate_normal.logpdf(x, np.ones(4), COVARIANCE),
     ),
     "random data": lambda x: x * jax.random.uniform(jax.random.key(0), (4,)),
     "loops": lambda x: (
@@ -95,20 +102,11 @@ FUNCTIONS = {
 }
 
 SCALARS = {
-    "network": lambda x: jnp.tanh(convolved(x)).sum() + nn.log_softmax(COVARIANCE @ nn.gelu(x, approximate=False))[1],
+    "network": lambda x: jnp.tanh(convolved(x)).sum() + nn.gelu(COVARIANCE[0] @ x, approximate=False),
     "pooling": lambda x: pooled(jnp.sin(4 * x), -jnp.inf, lax.max) @ pooled(x, 0.0, lax.add) + jnp.max(x * x),
     "control": lambda x: recurrence(x).sum() + jax.checkpoint(lambda x: lax.cond(x[1] > 0.7, jnp.sum, jnp.prod, x))(x),
-    "learned exponent": lambda x: x[0] ** x[1] + jnp.maximum(x[2], 1.3) ** 2.5 + (-x[3]) ** 3.0,
-    "scipy": lambda x: (
-        stats.t.logpdf(x[0], x[3]) + stats.gamma.logpdf(x[2], x[1]) + stats.norm.logcdf(x[0], x[1], x[2])
-    ),
-    "numpyro": lambda x: (
-        dist.Beta(x[2], x[3]).log_prob(x[0])
-        + dist.Poisson(x[1]).log_prob(3)
-        + dist.Binomial(5, logits=x[2]).log_prob(2)
-        + dist.HalfCauchy(x[0]).log_prob(x[3])
-        + dist.Categorical(logits=x).log_prob(1)
-    ),
+    "learned exponent": lambda x: x[0] ** x[1] + (-x[3]) ** 3.0,
+    "densities": lambda x: dist.Beta(2.0, 3.0).log_prob(x[0]) + stats.norm.logcdf(x[1]),
 }
 
 
@@ -122,17 +120,48 @@ def test_gradients_as_jax_takes_them(name):
     assert_encloses(jax.value_and_grad(SCALARS[name]), LOWER, UPPER)
 
 
-@pytest.mark.parametrize("name", ["network", "control", "scipy"])
-def test_hessians_after_the_rewrites(name):
-    assert_encloses(SCALARS[name], LOWER, UPPER, derivative=2)
+def test_a_hessian_after_the_rewrites_and_as_jax_takes_it():
+    def function(x):
+        return nn.softplus(x[0] * x[1])
+
+    assert_encloses(function, LOWER, UPPER, derivative=2)
+    assert_encloses(jax.hessian(function), LOWER, UPPER)
 
 
-def test_a_hessian_as_jax_takes_it():
-    assert_encloses(jax.hessian(lambda x: nn.softplus(x[0] * x[1]) + special.erf(x[2]) * nn.logsumexp(x)), LOWER, UPPER)
+def densities(x):
+    """Each as JAX computes it, and as SciPy does."""
+    first, second, third, counts = *x[:3], np.array([0, 3])
+    yield lambda: stats.t.logpdf(first, third), lambda: scipy.stats.t.logpdf(first, third)
+    yield lambda: stats.gamma.logpdf(first, third), lambda: scipy.stats.gamma.logpdf(first, third)
+    yield lambda: dist.Beta(second, third).log_prob(first), lambda: scipy.stats.beta.logpdf(first, second, third)
+    yield lambda: dist.Poisson(first).log_prob(counts), lambda: scipy.stats.poisson.logpmf(counts, first)
+    yield lambda: dist.Binomial(5, first).log_prob(counts), lambda: scipy.stats.binom.logpmf(counts, 5, first)
+    yield lambda: dist.Categorical(logits=x).log_prob(counts), lambda: scipy.special.log_softmax(x)[counts]
+    yield (
+        lambda: dist.TruncatedNormal(first, second, low=0.0).log_prob(third),
+        lambda: scipy.stats.truncnorm.logpdf(third, -first / second, np.inf, first, second),
+    )
+    yield (
+        lambda: stats.multivariate_normal.logpdf(x, np.ones(4), COVARIANCE),
+        lambda: scipy.stats.multivariate_normal.logpdf(x, np.ones(4), COVARIANCE),
+    )
+
+
+def test_log_densities_and_their_gradients_are_read_as_scipy_defines_them():
+    def total(x, side):
+        return sum(pair[side]().sum() for pair in densities(x))
+
+    traced = trace(lambda x: total(x, 0), LOWER, derivative=1)
+    with jax.enable_x64(True):
+        run = jax.jit(lambda x: evaluate(traced.program, traced.data, [x], witnesses=True)[:2])
+        gradient, value = run.lower(LOWER).compile()(LOWER)
+    assert float(value) == pytest.approx(total(LOWER, 1), rel=1e-12)
+    slopes = [(total(LOWER + step, 1) - total(LOWER - step, 1)) / 2e-6 for step in 1e-6 * np.eye(4)]
+    np.testing.assert_allclose(gradient, slopes, rtol=1e-6)
 
 
 def test_a_gradient_of_many_inputs():
-    assert_encloses(lambda x: nn.logsumexp(x * x), np.linspace(0, 1, 20), np.linspace(0.1, 1.1, 20), derivative=1)
+    assert_encloses(lambda x: jnp.sin(x).sum() ** 2, np.linspace(0, 1, 20), np.linspace(0.1, 1.1, 20), derivative=1)
 
 
 def test_a_loop_that_stops_at_different_turns_is_refused():

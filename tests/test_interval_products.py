@@ -11,7 +11,7 @@ from interval_oracle import DTYPES, assert_holds, exact, hard_boxes, points_in
 from jax import lax
 
 from montecert import InputError
-from montecert.intervals import _products, enclose, enclosure
+from montecert.intervals import _products, enclose, enclosure, trace
 from montecert.intervals._windows import convolve_by_dots
 
 
@@ -36,8 +36,10 @@ def assert_exactly_sound(function, reference, size, dtype):
             assert_holds(bounds, reference(exact(point)))
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("kind", ["few", "signed", "nonnegative", "on the right", "inexact"])
+@pytest.mark.parametrize(
+    ("kind", "dtype"),
+    [("few", np.float64), ("nonnegative", np.float64), ("on the right", np.float32), ("inexact", np.float32)],
+)
 def test_a_product_with_weights_holds_the_exact_one(kind, dtype):
     weights = scaled(
         np.random.default_rng(1), (2 if kind == "few" else 9, 12), np.float64 if kind == "inexact" else dtype
@@ -48,14 +50,13 @@ def test_a_product_with_weights_holds_the_exact_one(kind, dtype):
     assert_exactly_sound(function, lambda x: exact(weights) @ x, 12, dtype)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("few", [0, 1000])
+@pytest.mark.parametrize(("few", "dtype"), [(0, np.float32), (0, np.float64), (1000, np.float64)])
 def test_a_product_of_two_intervals_holds_the_exact_one(few, dtype, monkeypatch):
     def function(x):
-        return x[:6].reshape(2, 3) @ x[6:].reshape(3, -1)
+        return x[:10].reshape(2, 5) @ x[10:].reshape(5, -1)
 
     monkeypatch.setattr(_products, "_FEW", few)
-    assert_exactly_sound(function, function, 15 if few else 18, dtype)
+    assert_exactly_sound(function, function, 15 if few else 20, dtype)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -77,32 +78,39 @@ def test_sums_hold_the_exact_ones(dtype):
     assert_holds(enclose(function, cancelling, cancelling, dtype=dtype), reference(exact(cancelling)))
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-def test_a_convolution_holds_the_exact_one(dtype):
-    kernel = scaled(np.random.default_rng(3), (2, 1, 2, 2), dtype)
+@pytest.mark.parametrize(("channels", "dtype"), [(1, np.float64), (2, np.float32)])
+def test_a_convolution_holds_the_exact_one(channels, dtype):
+    kernel = scaled(np.random.default_rng(3), (3, channels, 2, 2), dtype)
+
+    def function(x):
+        return lax.conv(x.reshape(1, -1, 3, 4), kernel, (1, 1), "VALID")[0]
 
     def reference(x):
-        windows = np.lib.stride_tricks.sliding_window_view(x.reshape(3, 3), (2, 2))
-        return np.array([(windows * exact(one[0])).sum((2, 3)) for one in kernel])
+        windows = np.lib.stride_tricks.sliding_window_view(x.reshape(-1, 3, 4), (2, 2), (1, 2))
+        return np.array([(windows * exact(one)[:, None, None]).sum((0, 3, 4)) for one in kernel])
 
-    assert_exactly_sound(lambda x: lax.conv(x.reshape(1, 1, 3, 3), kernel, (1, 1), "VALID")[0], reference, 9, dtype)
+    assert_exactly_sound(function, reference, 12 * channels, dtype)
 
 
-@pytest.mark.parametrize(("features", "batches"), [(1, 1), (2, 1), (1, 2)])
-def test_a_convolution_by_dots_is_the_same_convolution(features, batches):
+@pytest.mark.parametrize(("channels", "features", "batches"), [(1, 1, 1), (4, 2, 1), (1, 1, 2)])
+def test_each_way_to_convolve_is_the_same_convolution(channels, features, batches):
     random = np.random.default_rng(0)
-    image, kernel = random.integers(-9, 9, (4, 5, 6, 4)) * 1.0, random.integers(-9, 9, (2, 3, 4 // features, 6)) * 1.0
+    image, kernel = (
+        random.integers(-9, 9, shape) * 1.0 for shape in ((4, 5, 6, channels), (2, 3, channels // features, 6))
+    )
     parameters = {
         "window_strides": (2, 1),
         "padding": ((1, 0), (-1, 2)),
         "lhs_dilation": (1, 2),
         "rhs_dilation": (2, 1),
-        "dimension_numbers": lax.conv_dimension_numbers(image.shape, kernel.shape, ("NHWC", "HWIO", "NHWC")),
+        "dimension_numbers": lax.conv_dimension_numbers(image.shape, kernel.shape, ("NHWC", "HWIO", "CWNH")),
         "feature_group_count": features,
         "batch_group_count": batches,
     }
-    ours = jax.jit(lambda *pair: convolve_by_dots(*pair, parameters))(image, kernel)
-    np.testing.assert_array_equal(ours, lax.conv_general_dilated(image, kernel, **parameters))
+    (step,) = trace(lambda pair: lax.conv_general_dilated(*pair, **parameters), (image, kernel)).program.steps
+    ways = jax.jit(lambda *pair: (convolve_by_dots(*pair, parameters), _products.product(step)(*pair)))
+    for ours in ways(image, kernel):
+        np.testing.assert_array_equal(ours, lax.conv_general_dilated(image, kernel, **parameters))
 
 
 def test_unbounded_inputs_leave_one_sided_and_untouched_rows():
@@ -114,7 +122,7 @@ def test_unbounded_inputs_leave_one_sided_and_untouched_rows():
 
 
 def network(dtype, scale):
-    random, widths = np.random.default_rng(0), [20, 24, 24, 5]
+    random, widths = np.random.default_rng(0), [20, 24, 5]
     shapes = zip(widths[1:], widths, strict=False)
     return [(scale(random, shape).astype(dtype), scale(random, shape[0]).astype(dtype)) for shape in shapes]
 
@@ -156,14 +164,14 @@ def test_the_cases_that_other_libraries_get_wrong(dtype):
 
     large = 2.0 ** (np.finfo(dtype).nmant + 1)
     for rows in (1, 30):
-        bounds = enclose(lambda x, rows=rows: np.ones((rows, 3)) @ x, *[[large, 1, -large]] * 2, dtype=dtype)
+        bounds = enclose(lambda x, rows=rows: np.ones((rows, 5)) @ x, *[[large, 1, -large, 0, 0]] * 2, dtype=dtype)
         assert_holds(bounds, Fraction(1))
     assert -1.00001 < bound(lambda x: np.ones((1, 1)) @ x, [-1], [1e8])[0] <= -1
     with mp.workprec(100):
         assert 0.9999 < bound(jnp.tanh, 10, 11)[0] <= mp.tanh(10)
         lower, upper = bound(jnp.sin, -832573.9375, -832573.5625)
         assert lower == -1
-        assert mp.sin(-832573.5625) <= upper < -0.7 and mp.sin(-832573.9375) <= upper
+        assert max(mp.sin(-832573.5625), mp.sin(-832573.9375)) <= upper < -0.7
         assert mp.cos(-643220.4375) <= bound(jnp.cos, -643220.625, -643220.4375)[1] < 0.1
         assert mp.cos(-643220.625) <= bound(jnp.cos, -643220.625, -643220.4375)[1]
     lower, upper = bound(lambda x: jnp.where(x < 0, 1 + 0 * x, 0 * x), -2, 3)

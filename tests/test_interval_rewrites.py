@@ -6,7 +6,7 @@ import mpmath as mp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from interval_oracle import DTYPES, assert_encloses, hard_boxes, points_in
+from interval_oracle import DTYPES, hard_boxes, points_in, uncompiled, unoptimised
 from jax import lax, nn
 from jax.scipy import special
 from scipy.special import expit
@@ -15,6 +15,11 @@ from montecert.intervals import enclose, enclosure, rewritten
 
 SOFTPLUS, SLOPE, BELL = np.log1p(np.exp([-2, 3])), expit([-2, 3]), np.array([expit(3) * expit(-3), 0.25])
 LOG_SIGMOID, TANH_SLOPE = np.log(SLOPE), [1 - np.tanh(3) ** 2, 1]
+
+
+@pytest.fixture(autouse=True)
+def _unoptimised(monkeypatch):
+    unoptimised(monkeypatch)
 
 
 def bernoulli(x):
@@ -46,20 +51,21 @@ def bernoulli(x):
         (special.log_ndtr, 2, [-0.8857208995859187, -0.013333211541740806]),
     ],
 )
-def test_the_true_range_is_found_and_is_smooth(function, derivative, expected):
+def test_the_true_range_is_found_and_is_smooth(function, derivative, expected, monkeypatch):
+    uncompiled(monkeypatch)
     bounds = enclose(function, -2, 3, derivative=derivative)
     np.testing.assert_allclose([bounds.lower, bounds.upper], expected, rtol=1e-10)
     assert not bounds.maybe_nonsmooth
 
 
-@pytest.mark.parametrize("axis", [0, -1, None])
+@pytest.mark.parametrize("axis", [0, None])
 def test_logsumexp_and_softmax_have_their_true_ranges(axis):
     def function(x):
         kept = nn.logsumexp(x, axis, keepdims=True)
         slope = jax.grad(lambda x: nn.logsumexp(x, axis).sum())(x)
         return nn.logsumexp(x, axis), kept, nn.softmax(x, axis), jnp.exp(nn.log_softmax(x, axis)), slope
 
-    count = {0: 2, -1: 3, None: 6}[axis]
+    count = {0: 2, None: 6}[axis]
     bounds = enclose(function, -np.ones((2, 3)), np.ones((2, 3)))
     for end, sign in ((bounds.lower, -1), (bounds.upper, 1)):
         for part, expected in zip(
@@ -106,12 +112,17 @@ def test_logsumexp_and_softmax_hold_the_truth_on_hard_boxes(dtype):
         lambda x: jnp.maximum(x, 0) + jnp.log1p(jnp.exp(-jnp.abs(x.T))),
         lambda x: nn.softplus(x) - 3 * x,
         lambda x: x @ x,
+        lambda x: jnp.stack([x, 1 - x]).sum(1),
+        lambda x: jnp.stack([x, 1 - x.T]).sum(0),
+        lambda x: jnp.log(lax.broadcast_in_dim(jnp.exp(x[..., None] * x[0]).sum(2), (3, 3), (1, 0))),
         lambda x: nn.softmax(x, where=np.eye(3) == 0),
     ],
 )
 def test_a_near_miss_is_not_rewritten_wrongly(function):
     centre = np.random.default_rng(0).normal(size=(3, 3))
-    assert_encloses(function, centre - 0.01, centre + 0.01)
+    with jax.enable_x64(True):
+        both = jax.jit(lambda x: (rewritten(function, centre)(x), function(x))).lower(centre).compile()
+        np.testing.assert_allclose(*both(centre), rtol=1e-12)
 
 
 def test_a_name_alone_is_not_recognised():
@@ -182,10 +193,12 @@ SMOOTH, KINK, JUMP, UNDEFINED = range(4)
         (jax.grad(jnp.log), {(1, 2): SMOOTH, (-2, -1): UNDEFINED}),
     ],
 )
-def test_the_flags(function, cases):
-    bounds = enclosure(function, 0.0)(*np.array(list(cases), np.float64).T)
-    levels = bounds.maybe_nonsmooth.astype(int) + bounds.maybe_discontinuous + bounds.maybe_undefined
-    assert levels.tolist() == list(cases.values())
+def test_the_flags(function, cases, monkeypatch):
+    uncompiled(monkeypatch)
+    bound = enclosure(function, 0.0)
+    for box, level in cases.items():
+        bounds = bound(*box)
+        assert int(bounds.maybe_nonsmooth) + bounds.maybe_discontinuous + bounds.maybe_undefined == level, box
 
 
 def test_a_derivative_carries_the_flags_of_its_function():

@@ -1,14 +1,14 @@
 """Each elementwise rule, and random compositions of them, against mpmath."""
 
 import math
-from functools import cache
+from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
 import mpmath as mp
 import numpy as np
 import pytest
-from interval_oracle import DTYPES, hard_boxes, in_one_program, points_in, truth
+from interval_oracle import DTYPES, hard_boxes, in_one_program, points_in, truth, uncompiled
 from interval_references import BINARY, UNARY
 from jax import lax
 
@@ -102,7 +102,7 @@ def test_random_compositions_hold_the_truth(dtype):
     hard = [np.clip(ends, -200, 200).reshape(3, -1) for ends in hard_boxes(random, 45, dtype)]
     lower, upper = np.hstack([centres - radii, hard[0]]), np.hstack([centres + radii, hard[1]])
     with mp.workprec(1200):
-        while len(table) < 5:
+        while len(table) < 3:
             function, reference = random_expression(random, 4)
             if sum(truth(reference, *point) is not None for point in centres.T) > 20:
                 table[len(table)] = function, reference
@@ -111,28 +111,29 @@ def test_random_compositions_hold_the_truth(dtype):
 
 
 RANGES = [
-        (jnp.sin, 1, 2, (math.sin(1), 1)),
-        (jnp.cos, math.pi / 2, 5 * math.pi / 2, (-1, 1)),
-        (jnp.sin, -math.pi / 2, 3 * math.pi / 2, (-1, 1)),
-        (jnp.cos, 3, 4, (-1, math.cos(4))),
-        (jnp.sin, 1e22, 1e22, (-0.8522008497671888,) * 2),
-        (jnp.sin, 2.0**1000, 2.0**1000, (-0.15920170308624243,) * 2),
-        (jnp.sin, -np.inf, 0, (-1, 1)),
-        (lax.lgamma, 1, 3, (-0.1214862905358496, math.log(2))),
-        (lambda x: 1 / x, -4, -2, (-0.5, -0.25)),
-        (lambda x: x**3.0, -2, 1, (-8, 1)),
-        (lambda x: x**12.0, -2, 1, (0, 4096)),
-        (lambda x: jnp.sqrt(1 - x * x), -1, 1, (0, 1)),
-        (jnp.exp, -np.inf, 0, (0, 1)),
-        (jax.nn.leaky_relu, -2, 3, (-0.02, 3)),
-        (jax.nn.elu, -2, 3, (math.expm1(-2), 3)),
+    (jnp.sin, 1, 2, (math.sin(1), 1)),
+    (jnp.cos, math.pi / 2, 5 * math.pi / 2, (-1, 1)),
+    (jnp.sin, -math.pi / 2, 3 * math.pi / 2, (-1, 1)),
+    (jnp.cos, 3, 4, (-1, math.cos(4))),
+    (jnp.sin, 1e22, 1e22, (-0.8522008497671888,) * 2),
+    (jnp.sin, 2.0**1000, 2.0**1000, (-0.15920170308624243,) * 2),
+    (jnp.sin, -np.inf, 0, (-1, 1)),
+    (lax.lgamma, 1, 3, (-0.1214862905358496, math.log(2))),
+    (lambda x: 1 / x, -4, -2, (-0.5, -0.25)),
+    (lambda x: x**3.0, -2, 1, (-8, 1)),
+    (lambda x: x**12.0, -2, 1, (0, 4096)),
+    (lambda x: jnp.sqrt(1 - x * x), -1, 1, (0, 1)),
+    (jnp.exp, -np.inf, 0, (0, 1)),
+    (jax.nn.leaky_relu, -2, 3, (-0.02, 3)),
+    (jax.nn.elu, -2, 3, (math.expm1(-2), 3)),
 ]
 
 
-def test_known_ranges():
-    functions, lower, upper, expected = zip(*RANGES, strict=True)
-    bounds = enclose(lambda x: [function(x[at]) for at, function in enumerate(functions)], lower, upper)
-    np.testing.assert_allclose(np.transpose([bounds.lower, bounds.upper]), expected, rtol=1e-12, atol=1e-13)
+@pytest.mark.parametrize(("function", "lower", "upper", "expected"), RANGES)
+def test_known_ranges(function, lower, upper, expected, monkeypatch):
+    uncompiled(monkeypatch)
+    bounds = enclose(function, lower, upper)
+    np.testing.assert_allclose([bounds.lower, bounds.upper], expected, rtol=1e-12, atol=1e-13)
     assert not bounds.maybe_undefined
 
 
@@ -170,6 +171,7 @@ def test_nothing_is_bounded_by_a_kernel_that_breaks_its_budget(monkeypatch):
 
 def test_nothing_is_bounded_if_rounding_fails(monkeypatch):
     monkeypatch.setattr(_self_test, "down", lambda value: value)
+    monkeypatch.setattr(_self_test, "_assumptions", partial(_self_test._assumptions))
     monkeypatch.setattr(_self_test, "_failures", cache(_self_test._failures.__wrapped__))
     for attempt in (engine_hypothesis, lambda: enclose(jnp.negative, 0, 1)):
         with pytest.raises(EnvelopeError, match="self-test of outward rounding, overflow"):

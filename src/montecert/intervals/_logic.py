@@ -3,6 +3,7 @@
 import functools
 
 import jax.numpy as jnp
+from jax import lax
 
 from montecert.intervals._arithmetic import both, may_be, overlap
 from montecert.intervals._interval import Array, Faults, Interval, either, extremes, is_float, jump
@@ -117,8 +118,16 @@ def place_of_extreme(value: Interval, axes: tuple[int, ...], largest: bool, inde
     """argmax or argmin."""
     (axis,), faults = axes, value.faults.spread(value.shape, lambda mask: mask.any(axes))
     possible, tied = contenders(value, axes, largest)
+    # The first of equal entries wins, so those after the surest one must be able to beat it.
+    sure, hopeful = (value.lower, value.upper) if largest else (value.upper, value.lower)
+    best, leader = (
+        one(sure, axis, keepdims=True) for one in ((jnp.max, jnp.argmax) if largest else (jnp.min, jnp.argmin))
+    )
+    possible &= (hopeful != best) | (lax.broadcasted_iota(leader.dtype, value.shape, axis) <= leader)
+    # Integers change only by jumps, which are among their faults already.
+    jumps = jump(jnp.squeeze(tied, axes) if is_float(value.dtype) else None)
     if faults.undefined is not None:
         possible |= jnp.broadcast_to(value.faults.undefined, value.shape).any(axes, keepdims=True)
     first = jnp.argmax(possible, axis).astype(index_dtype)
     last = (value.shape[axis] - 1 - jnp.argmax(jnp.flip(possible, axis), axis)).astype(index_dtype)
-    return Interval(first, first if value.exact else last, faults.join(jump(jnp.squeeze(tied, axes))))
+    return Interval(first, first if value.exact else last, faults.join(jumps))

@@ -34,17 +34,18 @@ def matches(builder: Builder, pattern: Expression, value: Value, found: Found) -
         if value.literal == pattern:
             yield found
     elif (step := builder.makers.get(value)) and label(step) == pattern[0] and len(step.inputs) == len(pattern) - 1:
-        yield from _all_match(builder, pattern[1:], step.inputs, found)
+        yield from all_match(builder, pattern[1:], step.inputs, found)
         if step.name in _COMMUTING:
-            yield from _all_match(builder, pattern[1:], step.inputs[::-1], found)
+            yield from all_match(builder, pattern[1:], step.inputs[::-1], found)
 
 
-def _all_match(builder: Builder, patterns: Expression, values: tuple[Value, ...], found: Found) -> Iterator[Found]:
+def all_match(builder: Builder, patterns: Expression, values: tuple[Value, ...], found: Found) -> Iterator[Found]:
+    """The same for several patterns, each with its value."""
     if not values:
         yield found
         return
     for more in matches(builder, patterns[0], values[0], found):
-        yield from _all_match(builder, patterns[1:], values[1:], more)
+        yield from all_match(builder, patterns[1:], values[1:], more)
 
 
 def build(builder: Builder, expression: Expression, found: Found) -> Value:

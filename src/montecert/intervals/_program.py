@@ -119,10 +119,12 @@ class Program(Block):
         return self is other or (isinstance(other, Program) and self._structure == other._structure)
 
 
-def unsupported(step: Step, circumstance: str = "") -> UnsupportedOperationError:
+def unsupported(step: Step, circumstance: str = "", advice: str = "") -> UnsupportedOperationError:
     """The refusal of a step."""
     operation = f"{step.name!r} {circumstance}".strip()
-    return UnsupportedOperationError(f"There is no interval rule for the primitive {operation}, at {step.source}.")
+    return UnsupportedOperationError(
+        f"There is no interval rule for the primitive {operation}, at {step.source}.{advice}"
+    )
 
 
 def full_precision() -> tuple[Any, Any]:

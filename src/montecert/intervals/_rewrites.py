@@ -8,7 +8,7 @@ import numpy as np
 
 from montecert.intervals import _normalisers
 from montecert.intervals._builder import Builder
-from montecert.intervals._patterns import Expression, Found, build, label, matches
+from montecert.intervals._patterns import Expression, Found, all_match, build, label, matches
 from montecert.intervals._program import FLOAT, Step, Value
 from montecert.intervals._special import HIGHEST_POLYGAMMA
 
@@ -157,6 +157,20 @@ def _sum_of_squares(builder: Builder, step: Step) -> Value | None:
     return builder.make("reduce_sum", builder.make("square", left), like=step.outputs[0], axes=tuple(summed))
 
 
+def _shares_of_one(builder: Builder, step: Step) -> Value | None:
+    """The sum of the stack of x and 1 - x, which NumPyro's beta density tests against 1."""
+    stack = builder.makers.get(step.inputs[0])
+    if not stack or stack.name != "stack" or tuple(step.parameters["axes"]) != (stack.parameters["axis"],):
+        return None
+    shares = ("x", ("sub", 1, "x"))
+    for pair in (shares, tuple(("select_n", "edge", share, 0.5) for share in shares)):
+        for found in all_match(builder, pair, stack.inputs, {}) if len(stack.inputs) == 2 else ():
+            if found["x"].dtype == FLOAT:
+                # The product with zero keeps the faults.
+                return build(builder, ("add", 1, ("mul", "share", 0)), {"share": stack.inputs[0]})
+    return None
+
+
 def _sign_bit(builder: Builder, step: Step) -> Value | None:
     dtype = step.outputs[0].dtype
     for found in _found(builder, (step.name, ("bitcast_convert_type", "x"), 8 * dtype.itemsize - 1), step):
@@ -180,7 +194,7 @@ _SPECIAL: dict[str, list[Rewrite]] = {
     "abs": [_normalisers.positive_total],
     "ge": [_normalisers.positive_total],
     "eq": [_normalisers.is_extreme],
-    "reduce_sum": [_normalisers.count_of_extremes],
+    "reduce_sum": [_normalisers.count_of_extremes, _shares_of_one],
     "select_n": [_known_choice],
     "pow": [_whole_power],
     "polygamma": [_polygamma],

@@ -22,6 +22,7 @@ from montecert.intervals._rules import INDEXED, KNOWN
 
 # Forward differentiation drops a branch that is ruled out together with its faults, so it is used up to this cost.
 _MOST_FORWARD_PASSES = 16
+_BIT_ADVICE = " JAX's own derivative of betaln uses it: pass derivative=1 or 2 in place of jax.grad or jax.hessian."
 _JITTED = type(jax.jit(abs))
 
 
@@ -84,7 +85,7 @@ class _Reader:
 def _check(program: Program) -> None:
     for step in every_step(program.steps):
         if step.name not in KNOWN and any(value.varying or is_float(value.dtype) for value in step.inputs):
-            raise unsupported(step)
+            raise unsupported(step, advice=_BIT_ADVICE if step.name == "bitcast_convert_type" else "")
         if step.name in INDEXED and any(index.varying for index in step.inputs[INDEXED[step.name][0]]):
             raise unsupported(step, "at an index that depends on the box")
 
