@@ -21,13 +21,13 @@ from montecert.models.batches import compiled, in_batches
 from montecert.rounding import Floats, Integers, Mask
 
 # Nominal seconds for each counted operation: at a point, on a box, and on a box for each entry of the gradient.
-_POINT_OPERATION, _BOX_OPERATION, _SLOPE_OPERATION = 3e-10, 6e-9, 4e-9
+_POINT_OPERATION, _BOX_OPERATION, _SLOPE_OPERATION = 3e-10, 1e-8, 7e-9
 # What an entry of one of these forms counts as on a box, beside the operations that it is written with.
-_FORMS = dict.fromkeys(["logsumexp", "logaddexp", "softmax", "log_softmax"], 40)
+_FORMS = dict.fromkeys(["logsumexp", "logaddexp", "softmax", "log_softmax"], 25)
 # The bookkeeping around a point, for each coordinate, and around a box.
 _POINT, _BOX = 1e-7, 1e-6
 # Nominal seconds in one call of compiled code: enough to hide the cost of making it.
-_CALL = 3e-3
+_CALL = 8e-3
 # Nominal seconds of cutting a line under flat roofs alone.
 _FLAT = 0.1
 
