@@ -31,7 +31,9 @@ def measure_networks(folder, families=None, timeout=TIMEOUT):
         for row in rows:
             result = verify(folder / row["onnx"], folder / row["vnnlib"], timeout=timeout)
             verdicts.append(result.verdict)
-            seconds.append(-started + (started := time.perf_counter()))
+            now = time.perf_counter()
+            seconds.append(now - started)
+            started = now
             contrary += result.certificate is not None and result.verdict != EXPECTED[row["verdict"]]
             print(row["onnx"], row["vnnlib"], result.verdict, result.branches, f"{seconds[-1]:.2f}", file=sys.stderr)
         unsat, sat = verdicts.count("unsat"), verdicts.count("sat")

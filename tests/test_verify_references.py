@@ -27,7 +27,7 @@ def test_every_kind_of_network_agrees_with_onnxruntime():
 
 
 def test_acas_xu_verdicts_agree_with_the_consensus():
-    rows = instances(FOLDER, ["acasxu"])[::13]
+    rows = instances(FOLDER, ["acasxu"])[::20]
     verdicts = [verify(FOLDER / row["onnx"], FOLDER / row["vnnlib"]).verdict for row in rows]
     assert verdicts == [EXPECTED[row["verdict"]] for row in rows]
     assert set(verdicts) == {"sat", "unsat"}

@@ -34,7 +34,7 @@ class Bounds(NamedTuple):
     """What a step learns about a branch.
 
     `coefficients @ x + offsets` lies below `mixtures @ on_outputs @ y`, as that product was rounded. The first row
-    also has `multipliers * sides` times the neurons added. `sizes` bounds the outputs' absolute values.
+    also has `multipliers` times the neurons added. `sizes` bounds the outputs' absolute values.
     """
 
     branch: Branch

@@ -27,7 +27,7 @@ def linear_margins(found: Bounds, margins: Margins) -> tuple[Floats, Floats]:
     corners = np.where(slopes > 0, branch.lower[:, None], branch.upper[:, None])
     least = found.offsets + (slopes * corners).sum(axis=2) - _times(mixtures, margins.thresholds)
     # The most that the multipliers of split neurons can have added to the first row.
-    extra = branch.multipliers * branch.sides
+    extra = branch.multipliers
     added = extra * np.where(extra > 0, branch.high, np.where(extra < 0, branch.low, 0.0))
     least[:, 0] -= added.sum(axis=1)
     sizes[:, 0] += np.abs(added).sum(axis=1)
@@ -66,8 +66,7 @@ def split(branch: Branch, found: Bounds, widths: Floats, by_neuron: Mask) -> tup
         rows = np.flatnonzero(by_neuron)
         at = rows, np.nan_to_num(found.neuron_scores[rows]).argmax(axis=1)
         below.high[at] = above.low[at] = found.cuts[at]
-        below.sides[at], above.sides[at] = 1, -1
-        below.multipliers[at] = above.multipliers[at] = 0
+        below.capped[at] = above.floored[at] = True
     middle = round_down(branch.lower / 2 + branch.upper / 2, np.float64)
     shares = (branch.upper - branch.lower) / widths
     wide = (branch.lower < middle) & (middle < branch.upper) & (shares > _FINEST)

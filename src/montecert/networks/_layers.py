@@ -29,8 +29,9 @@ CURVES = {
 class Branch(NamedTuple):
     """The inputs of a box at which every neuron lies between `low` and `high`. Fields may have a batch axis.
 
-    `sides` is 1 where a split set a neuron's `high`, and -1 where one set its `low`. The fields after it only start
-    the tuning, and any that are not negative give a valid bound. A slope that is NaN has not been chosen yet.
+    A neuron is `capped` if a split set its `high`, and `floored` if one set its `low`. The fields after these only
+    start the tuning: any values give a valid bound, if no weight of the `mixture` is negative. A positive multiplier
+    enforces `high` and a negative one `low`. A slope that is NaN has not been chosen yet.
     """
 
     goal: Array
@@ -38,10 +39,16 @@ class Branch(NamedTuple):
     upper: Array
     low: Array
     high: Array
-    sides: Array
+    capped: Array
+    floored: Array
     slopes: Array
     multipliers: Array
     mixture: Array
+
+    @property
+    def splits(self) -> Array:
+        """How many of its neurons' bounds were set by splits."""
+        return self.capped.sum(axis=-1) + self.floored.sum(axis=-1)
 
 
 @jax.tree_util.register_static

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from montecert.intervals import Enclosure, enclosure, load, trace
-from montecert.networks import _leaves
+from montecert.networks import _programming
 from montecert.networks._bounds import Bounds, Plan, bound
 from montecert.networks._branching import linear_margins, shrink, split
 from montecert.networks._counterexamples import Counterexample, confirm
@@ -21,7 +21,7 @@ from montecert.networks._goals import goals_of
 from montecert.networks._layers import Branch, layers_of, neuron_bounds
 from montecert.networks._network import Network
 from montecert.networks._property import Property
-from montecert.rounding import Floats
+from montecert.rounding import Floats, Mask
 
 _BATCH, _BATCHES_IN_A_ROUND = 16, 4
 _STEPS_IF_INPUTS_SPLIT, _STEPS_IF_NEURONS_SPLIT = 6, 20
@@ -107,13 +107,13 @@ class Search:
 
     def _roots(self) -> Iterator[Branch]:
         zeros, width = np.zeros(self.neurons), self.goals.margins.thresholds.shape[1]
-        ends = zeros - np.inf, zeros + np.inf
+        ends, never = (zeros - np.inf, zeros + np.inf), zeros.astype(bool)
         for region, box in enumerate(zip(self.goals.lower, self.goals.upper, strict=True)):
             if not self.plan.refines:
                 self._check_stop()
                 ends = jax.device_get(neuron_bounds(self.plan.program, self.constants, *box))
             for goal in np.flatnonzero(self.goals.region == region):
-                yield Branch(goal, *box, *ends, zeros, zeros + np.nan, zeros, np.full(width, 1 / width))
+                yield Branch(goal, *box, *ends, never, never, zeros + np.nan, zeros, np.full(width, 1 / width))
 
     def _bound(self, branches: Sequence[Branch], steps: int) -> tuple[Bounds, Floats, Floats]:
         """Bounds on a batch that is filled up with copies, and their linear margins."""
@@ -124,35 +124,42 @@ class Search:
         found = bound(self.plan, self.constants, steps, margins, batch)
         return found, *linear_margins(found, margins)
 
-    def _solve(self, leaf: Branch) -> tuple[Branch, Floats] | None:
-        if np.count_nonzero(leaf.sides) > _leaves.MOST_SPLITS:
-            return None
-        constraints = _leaves.constraints_of(leaf)
+    def _solve(self, branch: Branch) -> tuple[Branch, Floats] | None:
+        constraints = _programming.constraints_of(branch)
         parts = [self._bound(some, 1)[1:] for some in batched(constraints, self.batch, strict=False)]
         slopes, least = (np.concatenate(part)[: len(constraints), 0] for part in zip(*parts, strict=True))
-        return _leaves.solve(leaf, slopes, least)
+        return _programming.solve(branch, slopes, least)
+
+    def _stalled(self, found: Bounds, least: Floats) -> Mask:
+        """Where the bound falls short by far more than the relaxation's error can explain."""
+        splits, error = found.branch.splits, found.neuron_scores.sum(axis=1)
+        # Until a neuron is split, halving a box of few inputs is quicker.
+        worthwhile = (splits > 0) | ((error == 0) & (not self.plan.few_inputs))
+        worthwhile &= (splits <= _programming.MOST_SPLITS) & np.isfinite(least[:, 0])
+        return np.asarray(worthwhile & (2 * error < -least[:, 0]))
 
     def _step(self, branches: Sequence[Branch]) -> _Step:
-        at_inputs = self.plan.few_inputs and not any(branch.sides.any() for branch in branches)
+        at_inputs = self.plan.few_inputs and not any(branch.splits for branch in branches)
         found, slopes, least = self._bound(branches, _STEPS_IF_INPUTS_SPLIT if at_inputs else _STEPS_IF_NEURONS_SPLIT)
         batch, safe = shrink(found, slopes, least)
-        left = np.flatnonzero(~safe[: len(branches)])
+        safe[len(branches) :] = True
         box = found.branch.lower, found.branch.upper
         starts = np.where(slopes[:, 0] > 0, box[0], box[1])
+        stalled = np.flatnonzero(self._stalled(found, least) & ~safe)
+        if solved := {row: answer for row in stalled if (answer := self._solve(_row(batch, row)))}:
+            rows, (improved, points) = list(solved), zip(*solved.values(), strict=True)
+            safe[rows], starts[rows] = shrink(*self._bound(improved, 1))[1][: len(rows)], points
+            batch = batch._replace(mixture=batch.mixture.copy(), multipliers=batch.multipliers.copy())
+            for row, branch in zip(rows, improved, strict=True):
+                batch.mixture[row], batch.multipliers[row] = branch.mixture, branch.multipliers
+        candidates = self.descent.in_branches(batch.goal, box, starts)
         opened = (found.neuron_scores > 0).sum(axis=1)
         by_neuron = (opened > 0) & (opened <= self.most_open) & ~found.undefined
-        batch = batch._replace(mixture=batch.mixture.copy(), multipliers=batch.multipliers.copy())
-        for row in left[opened[left] == 0]:
-            if solved := self._solve(_row(batch, row)):
-                leaf, starts[row] = solved
-                batch.mixture[row], batch.multipliers[row] = leaf.mixture, leaf.multipliers
-        candidates = self.descent.in_branches(batch.goal, box, starts)
         lower, upper = self.goals.box(batch.goal)
         *halves, divisible = split(batch, found, upper - lower, by_neuron)
-        children = [
-            (float(candidates.values[row]), _row(half, row)) for row in left[divisible[left]] for half in halves
-        ]
-        return _Step(candidates, children, int((~divisible[left]).sum()))
+        rows = list(np.flatnonzero(divisible & ~safe))
+        children = [(float(candidates.values[row]), _row(half, row)) for row in rows for half in halves]
+        return _Step(candidates, children, int((~divisible & ~safe).sum()))
 
     def run(self) -> Counterexample | None:
         """A counterexample, if one is found. If none is, and `undecided` is zero, there is none."""
@@ -161,7 +168,7 @@ class Search:
         roots, order = self._roots(), count(0, -1)
         waiting: list[tuple[float, int, Branch]] = []
         room = _BATCHES_IN_A_ROUND * self.batch
-        most = _MOST_BYTES // (40 * self.neurons + 16 * self.network.inputs + 1500)
+        most = _MOST_BYTES // (34 * self.neurons + 16 * self.network.inputs + 1500)
         for number in count(1):
             taken = list(islice(roots, room))
             taken += [heapq.heappop(waiting)[2] for _ in range(min(len(waiting), room - len(taken)))]

@@ -36,29 +36,30 @@ class Tuned(NamedTuple):
     weights: Array
 
 
-def _moved(now: Tuned, moves: Choices) -> Choices:
+def _moved(now: Tuned, moves: Choices, branch: Branch) -> Choices:
     slopes, multipliers, mixture = now.choices
     # A multiplier has the units of its neuron's coefficient.
     units = jnp.abs(now.weights) + jnp.abs(now.weights).sum() / max(1, len(slopes))
+    multipliers += _MULTIPLIER_STEP * units * moves.multipliers
     mixture *= jnp.exp(_MIXTURE_STEP * moves.mixture)
     return Choices(
         jnp.clip(slopes + _SLOPE_STEP * moves.slopes, 0.0, 1.0),
-        jnp.maximum(multipliers + _MULTIPLIER_STEP * units * moves.multipliers, 0.0),
+        jnp.where(jnp.where(multipliers > 0, branch.capped, branch.floored), multipliers, 0.0),
         jnp.maximum(mixture / mixture.sum(), _LEAST_WEIGHT),
     )
 
 
 def tune(relaxation: Relaxation, layers: Layers, margins: Margins, branch: Branch, steps: Array) -> Tuned:
     """The best of so many bounds on a mixture of the margins. The first takes the branch's own choices."""
-    limits = jnp.where(branch.sides > 0, branch.high, jnp.where(branch.sides < 0, branch.low, 0.0))
+    floors = jnp.where(branch.floored, branch.low, jnp.where(branch.capped, branch.high, 0.0))
+    caps = jnp.where(branch.capped, branch.high, floors)
 
     def attempt(choices: Choices) -> tuple[Array, Tuned]:
         slopes, multipliers, mixture = choices
-        extra = multipliers * branch.sides
         linear = relaxation.below(
             mixture[None] @ margins.on_outputs,
             slopes=layers.split(slopes[None], ["relu"]),
-            extra=layers.split(extra[None], CURVES),
+            extra=layers.split(multipliers[None], CURVES),
         )
         weights = [
             weight if kind in CURVES else jnp.zeros(size)
@@ -66,8 +67,9 @@ def tune(relaxation: Relaxation, layers: Layers, margins: Margins, branch: Branc
         ]
         tilt = linear.coefficients[0] + (0 if margins.on_inputs is None else mixture @ margins.on_inputs)
         height = linear.offset[0] + tilt @ jnp.where(tilt > 0, branch.lower, branch.upper)
+        height -= multipliers @ jnp.where(multipliers > 0, caps, floors)
         # Dividing keeps the gradient in the mixture from rewarding its scale.
-        height = (height - extra @ limits - mixture @ margins.thresholds) / mixture.sum()
+        height = (height - mixture @ margins.thresholds) / mixture.sum()
         return height, Tuned(choices, linear.coefficients, linear.offset, joined(weights))
 
     def step(count: Array, state: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -79,7 +81,7 @@ def tune(relaxation: Relaxation, layers: Layers, margins: Margins, branch: Branc
         squares = jax.tree.map(lambda square, one: one**2 + _MEMORY * (square - one**2), squares, gradients)
         rate = _DECAY ** (count / steps) * jnp.sqrt(1 - _MEMORY ** (count + 1.0)) / (1 - _MOMENTUM ** (count + 1.0))
         moves = jax.tree.map(lambda mean, square: rate * mean / (jnp.sqrt(square) + 1e-150), means, squares)
-        return _moved(now, moves), means, squares, jnp.fmax(height, highest), best
+        return _moved(now, moves, branch), means, squares, jnp.fmax(height, highest), best
 
     slopes = jnp.where(jnp.isnan(branch.slopes), branch.high > -branch.low, branch.slopes)
     first = Choices(slopes, branch.multipliers, branch.mixture)

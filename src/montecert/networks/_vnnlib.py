@@ -138,7 +138,7 @@ def read_property(path: Path) -> Property:
     content = read_limited(path, MOST_MEGABYTES)
     text = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
     if text is None or "\0" in str(text):
-        raise InputError(f"{str(path)!r} is not a VNN-LIB file: it is not text. The network comes first.")
+        raise InputError(f"{str(path)!r} is not a VNN-LIB file: it is not text. Give the network first.")
     try:
         return parse_property(str(text))
     except InputError as error:

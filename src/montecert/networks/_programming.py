@@ -1,4 +1,4 @@
-"""Branches with no neuron left to split. The network is linear there, so a linear program does what tuning cannot."""
+"""Exact multipliers by linear programming, for branches that are nearly linear and on which tuning has stalled."""
 
 import numpy as np
 from scipy.optimize import linprog
@@ -9,25 +9,26 @@ from montecert.rounding import Floats
 MOST_SPLITS = 200
 
 
-def constraints_of(leaf: Branch) -> list[Branch]:
-    """Copies of the leaf whose choices each pick out one margin, or one split."""
-    split, width = np.flatnonzero(leaf.sides), len(leaf.mixture)
-    return [_chosen(leaf, weights) for weights in np.eye(width + len(split))]
+def constraints_of(branch: Branch) -> list[Branch]:
+    """Copies of the branch whose choices each pick out one margin, or one split."""
+    return [_chosen(branch, weights) for weights in np.eye(len(branch.mixture) + branch.splits)]
 
 
-def _chosen(leaf: Branch, weights: Floats) -> Branch:
-    multipliers, width = np.zeros_like(leaf.multipliers), len(leaf.mixture)
-    multipliers[leaf.sides != 0] = weights[width:]
-    return leaf._replace(mixture=weights[:width], multipliers=multipliers)
+def _chosen(branch: Branch, weights: Floats) -> Branch:
+    mixture, on_caps, on_floors = np.split(weights, np.cumsum([len(branch.mixture), branch.capped.sum()]))
+    multipliers = np.zeros_like(branch.multipliers)
+    multipliers[branch.capped] += on_caps
+    multipliers[branch.floored] -= on_floors
+    return branch._replace(mixture=mixture, multipliers=multipliers)
 
 
-def solve(leaf: Branch, slopes: Floats, least: Floats) -> tuple[Branch, Floats] | None:
-    """The leaf with the best choices, and the point of its box that best meets its constraints.
+def solve(branch: Branch, slopes: Floats, least: Floats) -> tuple[Branch, Floats] | None:
+    """The branch with the best choices, and the point of its box that best meets its constraints.
 
     Each constraint is a linear function, given by its slopes and its least value on the box. The answer is not
     trusted: the choices are bounded like any others, and the point must be confirmed.
     """
-    widths = leaf.upper - leaf.lower
+    widths = branch.upper - branch.lower
     rows = slopes * widths
     at_lower = least - np.minimum(rows, 0).sum(axis=1)
     scales = np.abs(rows).sum(axis=1) + np.abs(at_lower)
@@ -44,4 +45,4 @@ def solve(leaf: Branch, slopes: Floats, least: Floats) -> tuple[Branch, Floats] 
         return None
     # With no weight on the margins, the tuning would divide by zero.
     weights = np.maximum(-result.ineqlin.marginals, 1e-12) / scales
-    return _chosen(leaf, weights / weights[: len(leaf.mixture)].sum()), leaf.lower + widths * result.x[:-1]
+    return _chosen(branch, weights / weights[: len(branch.mixture)].sum()), branch.lower + widths * result.x[:-1]
