@@ -144,8 +144,8 @@ class Search:
         batch, safe = shrink(found, slopes, least)
         safe[len(branches) :] = True
         box = found.branch.lower, found.branch.upper
-        starts = np.where(slopes[:, 0] > 0, box[0], box[1])
-        stalled = np.flatnonzero(self._stalled(found, least) & ~safe)
+        starts: Floats = np.where(slopes[:, 0] > 0, box[0], box[1])
+        stalled = np.flatnonzero(self._stalled(found, least) & ~safe).tolist()
         if solved := {row: answer for row in stalled if (answer := self._solve(_row(batch, row)))}:
             rows, (improved, points) = list(solved), zip(*solved.values(), strict=True)
             safe[rows], starts[rows] = shrink(*self._bound(improved, 1))[1][: len(rows)], points
@@ -157,7 +157,7 @@ class Search:
         by_neuron = (opened > 0) & (opened <= self.most_open) & ~found.undefined
         lower, upper = self.goals.box(batch.goal)
         *halves, divisible = split(batch, found, upper - lower, by_neuron)
-        rows = list(np.flatnonzero(divisible & ~safe))
+        rows = np.flatnonzero(divisible & ~safe).tolist()
         children = [(float(candidates.values[row]), _row(half, row)) for row in rows for half in halves]
         return _Step(candidates, children, int((~divisible & ~safe).sum()))
 
