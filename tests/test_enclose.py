@@ -99,6 +99,12 @@ def test_a_reusable_enclosure_takes_batches_and_checks_each_box():
         bound(np.zeros(3), np.ones(3))
 
 
+def test_large_boxes_are_taken_in_groups():
+    points = np.random.default_rng(0).normal(size=(11, 30_000))
+    bounds = enclosure(jnp.negative, points[0])(points, points + 1)
+    np.testing.assert_array_equal([bounds.lower, bounds.upper], [-(points + 1), -points])
+
+
 WEIGHTS = np.random.default_rng(0).normal(size=(4, 8))
 TRANSFORMS = {
     "jit of vmap": lambda bound: jax.jit(jax.vmap(bound)),

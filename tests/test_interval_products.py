@@ -40,7 +40,8 @@ def assert_exactly_sound(function, reference, size, dtype):
     ("kind", "dtype"),
     [("few", np.float64), ("nonnegative", np.float64), ("on the right", np.float32), ("inexact", np.float32)],
 )
-def test_a_product_with_weights_holds_the_exact_one(kind, dtype):
+def test_a_product_with_weights_holds_the_exact_one(kind, dtype, monkeypatch):
+    monkeypatch.setattr(_products, "_FEW_WITH_DATA", 0)
     weights = scaled(
         np.random.default_rng(1), (2 if kind == "few" else 9, 12), np.float64 if kind == "inexact" else dtype
     )
@@ -151,7 +152,9 @@ def test_a_network_is_as_tight_as_plain_propagation():
     np.testing.assert_allclose(bounds.upper - bounds.lower, 2 * reach, rtol=1e-9)
 
 
-def test_a_sum_too_long_for_float32_is_refused():
+def test_a_sum_or_power_too_long_for_float32_is_refused():
+    with pytest.raises(InputError, match="too high to bound in float32"):
+        enclose(lambda x: x**10**8, 0, 1, dtype=np.float32)
     with pytest.raises(InputError, match="too long to bound in float32"):
         enclose(jnp.sum, np.zeros(200_000), np.ones(200_000), dtype=np.float32)
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from montecert.errors import InputError
 from montecert.intervals._interval import Array, Faults, Interval, at_both, either, is_float, jump, outward, signed
 
 
@@ -138,6 +139,9 @@ def integer_power(value: Interval, y: int) -> Interval:
         return point(jnp.ones_like(value.lower)).marked(value.faults)
     if y == 1:
         return value
+    # Beyond this the error of repeated squaring is no longer under y eps.
+    if y * jnp.finfo(value.dtype).eps > 1:
+        raise InputError(f"A whole power of {y} is too high to bound in {value.dtype}. Write it as a float.")
     lower, upper = (value.lower, value.upper) if y % 2 else (value.nearest, value.farthest)
     bounds = signed(outward(lax.integer_pow(lower, y), lax.integer_pow(upper, y), y), lower >= 0, upper <= 0)
     # Keeping 1 in place keeps sqrt(1 - x * x) defined on [-1, 1].

@@ -6,9 +6,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import jaxlib
 import numpy as np
 from jax import lax
+from jaxlib.version import __version__ as jaxlib_version
 from numpy.typing import NDArray
 
 from montecert.errors import EnvelopeError
@@ -76,7 +76,7 @@ LENGTH = 256
 
 def setting(dtype: Any) -> str:
     """What a self-test vouches for."""
-    return f"jaxlib {jaxlib.__version__} on {jax.default_backend()} in {dtype}"
+    return f"jaxlib {jaxlib_version} on {jax.default_backend()} in {dtype}"
 
 
 def distrust(dtype: Any, subject: str) -> EnvelopeError:

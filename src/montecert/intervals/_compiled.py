@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -20,10 +21,12 @@ from montecert.intervals._boxes import is_sound
 from montecert.intervals._casts import between, read, to_float
 from montecert.intervals._interpreter import Scope, propagate
 from montecert.intervals._interval import Array, Faults, Interval, either, is_float, outward, paired, signed
-from montecert.intervals._program import FLOAT, Program
+from montecert.intervals._program import FLOAT, Program, every_step
 
 # The worst that may happen on a box. It follows the lower ends, and the upper ones, in a packed result.
 NONSMOOTH, DISCONTINUOUS, INFINITE, UNDEFINED, REFUSED = range(1, 6)
+# Arrays of this many entries stay in the cache. Far larger ones are fresh memory on every call.
+_GROUP_ENTRIES = 2**16
 
 
 @dataclass(frozen=True)
@@ -97,10 +100,31 @@ def _bound(plan: Plan, fixed: Sequence[Array], *operands: Array) -> Array:
     return jnp.concatenate([*parts, jnp.full((2, 1), _worst(levels), plan.carrier)], axis=1)
 
 
+def _over_boxes(
+    function: Callable[..., Array], batch: Sequence[bool], size: int, fixed: Any, *operands: Array
+) -> Array:
+    """`vmap`, in groups if the boxes together are large. Each has `size` entries in its largest array."""
+    mapped = jax.vmap(function, (None, *(0 if varies else None for varies in batch)))
+    count = len(operands[batch.index(True)])
+    if count * size <= 4 * _GROUP_ENTRIES or count == 1:
+        return mapped(fixed, *operands)
+    groups = math.ceil(count / max(_GROUP_ENTRIES // size, 1))
+
+    def group(places: Array) -> Array:
+        pairs = zip(operands, batch, strict=True)
+        return mapped(fixed, *(jnp.take(one, places, 0, mode="clip") if varies else one for one, varies in pairs))
+
+    # The last box fills the last group, since a shorter one would be compiled apart.
+    places = jnp.arange(groups * math.ceil(count / groups)).reshape(groups, -1)
+    return lax.collapse(lax.map(group, places), 0, 2)[:count]
+
+
 def _batched(plan: Plan) -> Callable[..., Array]:
-    function = functools.partial(_bound, plan)
+    function: Callable[..., Array] = functools.partial(_bound, plan)
+    made = (value for step in every_step(plan.program.steps) for value in step.outputs if value.varying)
+    size = max(math.prod(value.shape) for value in (*plan.program.inputs, *made))
     for batch in reversed(plan.batches):
-        function = jax.vmap(function, (None, *(0 if mapped else None for mapped in batch)))
+        function = functools.partial(_over_boxes, function, batch, size)
     return function
 
 

@@ -7,11 +7,9 @@ from the user's own calls would round the data, and a float64 copy left behind w
 import gc
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
-
-Result = TypeVar("Result")
 
 # Float32 copies known to be of float32 arrays.
 _trusted: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()

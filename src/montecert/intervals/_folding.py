@@ -50,7 +50,7 @@ def _narrowed(array: Constant, exponent_bits: int, mantissa_bits: int) -> Consta
 
 
 def _broadcast(array: Constant, shape: tuple[int, ...], broadcast_dimensions: Sequence[int], **_: Any) -> Constant:
-    return np.expand_dims(array, [axis for axis in range(len(shape)) if axis not in broadcast_dimensions])
+    return np.expand_dims(array, tuple(axis for axis in range(len(shape)) if axis not in broadcast_dimensions))
 
 
 def _slice(array: Constant, start_indices: Any, limit_indices: Any, strides: Any) -> Constant:

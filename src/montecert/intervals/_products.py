@@ -25,8 +25,9 @@ Product = Callable[[Array, Array], Array]
 
 # A midpoint and a radius lose the small end of an interval whose other end is past this, and could overflow.
 _MODERATE = 2.0**26
-# Up to this many products, each is bounded on its own, which is the tightest way. Plain weights have a faster one.
-_FEW, _FEW_WITH_WEIGHTS = 2**18, 64
+# Up to this many products, each is bounded on its own, which is the tightest way and the quickest to compile. Whole
+# products are as tight if one side is data, and far faster if it is plain weights.
+_FEW, _FEW_WITH_DATA, _FEW_WITH_WEIGHTS = 2**18, 2**12, 64
 # So is each product of a sum this short, which then costs no more than the steps around it.
 _SHORT = 4
 
@@ -155,15 +156,19 @@ def _in_bulk(apply: Product, count: int, left: Interval, right: Interval) -> Int
     return bounds
 
 
+def _is_small(step: Step, *operands: Interval) -> bool:
+    if any(one.faults.infinite is not None for one in operands) or all(one.varying for one in step.inputs):
+        few = _FEW
+    else:
+        few = _FEW_WITH_DATA if all(one.magnitude is None for one in operands) else _FEW_WITH_WEIGHTS
+    return terms(step) <= _SHORT or terms(step) * math.prod(step.outputs[0].shape) <= few
+
+
 def bilinear(step: Step, left: Interval, right: Interval) -> Interval:
     """dot_general and conv_general_dilated."""
-    count, faults = terms(step), (left.faults, right.faults)
-    weighted = (left.magnitude is not None or right.magnitude is not None) and all(
-        one.infinite is None for one in faults
-    )
-    few = count * math.prod(step.outputs[0].shape) <= (_FEW_WITH_WEIGHTS if weighted else _FEW)
-    if step.name == "dot_general" and (few or count <= _SHORT):
+    if step.name == "dot_general" and _is_small(step, left, right):
         return _term_by_term(step, left, right)
+    count = terms(step)
     operands = [replace(one, faults=Faults()) for one in (left, right)]
     if step.name == "dot_general" or jax.default_backend() != "cpu":
         bounds = _in_bulk(product(step), count, *operands)

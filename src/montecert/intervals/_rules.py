@@ -68,7 +68,8 @@ ELEMENTWISE_FORMS: dict[str, Callable[..., Any]] = {
     "is_infinity": _logic.is_infinity,
     "signbit": _logic.signbit,
 }
-FORMS = ELEMENTWISE_FORMS | {
+FORMS: dict[str, Callable[..., Any]] = {
+    **ELEMENTWISE_FORMS,
     "logsumexp": _softplus.logsumexp,
     "softmax": _softplus.softmax,
     "log_softmax": _softplus.log_softmax,

@@ -43,6 +43,18 @@ def _window(parameters: Mapping[str, Any], sizes: Sequence[int], leading: int) -
     }
 
 
+def _stacked_patches(array: Array, window: Mapping[str, Any]) -> Array:
+    """The patches along a last axis. Taken one axis at a time, they are few enough for XLA to fuse."""
+    places = array.ndim
+    for axis in range(1, places):
+        part = {
+            key: [sizes[at] if at == axis else (0, 0) if key == "padding" else 1 for at in range(array.ndim)]
+            for key, sizes in window.items()
+        }
+        array = jnp.stack(patches(array, 0, part), -1)
+    return lax.collapse(array, places)
+
+
 class ChannelsLast:
     """A convolution in the one layout that XLA runs quickly on a CPU inside a branch or a loop.
 
@@ -72,9 +84,9 @@ class ChannelsLast:
         """The convolution, with operands and result in this layout."""
         image = image.reshape([self._step.inputs[0].shape[axis] for axis in self._image_axes])
         parameters, size, last = self._step.parameters, math.prod(kernel.shape[:-1]), kernel.ndim - 1
-        if image.shape[-1] == 1 == parameters["batch_group_count"] and 0 < size <= _MOST_PATCHES and image.size:
+        if image.shape[-1] == 1 == parameters["batch_group_count"] and 1 < size <= _MOST_PATCHES and image.size:
             # XLA's own is several times slower than this on one channel.
-            seen = jnp.stack(patches(image[..., 0], 0, _window(parameters, kernel.shape[:-2], 1)), -1)
+            seen = _stacked_patches(image[..., 0], _window(parameters, kernel.shape[:-2], 1))
             return jnp.dot(seen, kernel.reshape(size, kernel.shape[-1]), precision=parameters["precision"]).ravel()
         order = (0, last, *range(1, last))
         numbers = lax.ConvDimensionNumbers(order, (last, last - 1, *range(last - 1)), order)
