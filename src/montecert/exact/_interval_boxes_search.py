@@ -144,7 +144,8 @@ class Search:
     def _hopeless(self, earlier: float, loss: float) -> bool:
         """Whether the loss in nats, shrinking as it did while the work last doubled, would outlast the budget."""
         affordable = math.log(self.budget / (self.draws * self.density.point_work))
-        doublings = math.log2(self.budget / self.work) + 1
+        # The shrinking speeds up toward the end, so each doubling that is left counts for more than one.
+        doublings = 1.5 * math.log2(_CUTTING * self.budget / self.work) + 0.3
         # It can shrink no slower than the boxes' widths do, once it has begun to.
         rate = min(loss / earlier, 2 ** (-1 / len(self.lower)))
         return bool(loss * rate**doublings > affordable)
@@ -177,7 +178,8 @@ class Search:
             if (last := exhausted or not len(chosen)) or self.work > 1.15 * tried:
                 loss, tried = -self._log_acceptance(pieces), self.work
                 waste = self.draws * self.density.point_work * math.expm1(min(loss, 500.0))
-                enough = loss < 0.05 or (waste < self.work and (self.work > _FREE or loss < 0.2))
+                # Further work shrinks the loss in proportion, and so the waste by `loss` times as much.
+                enough = loss < 0.05 or (waste * max(loss, 1) < self.work and (self.work > _FREE or loss < 0.2))
                 if enough or (last and self.work + waste < self.budget):
                     return pieces
             if last:
