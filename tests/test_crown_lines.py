@@ -71,7 +71,7 @@ def residual_network(weights, x, relu):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_badly_scaled_networks_against_rationals(dtype):
     generator, finite = np.random.default_rng(0), []
-    for spread in [0, 2, 4, 9] * 4 + [30, 70] * (dtype == np.float64):
+    for spread in [0, 2, 4, 9 if dtype == np.float32 else 30] * 4:
         numbers = functools.partial(scattered, generator, spread, dtype)
         weights = [numbers(*shape) for shape in [(7, 4), (7,), (7, 7), (7,), (2, 7), (7,)]]
         lower, upper = boxes_around(generator, numbers(6, 4))

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from montecert.intervals import _elementary, _periodic
+from montecert.intervals import _elementary
 from montecert.intervals._arithmetic import point
 from montecert.intervals._budgets import budget
-from montecert.intervals._interval import Array, Interval, pad
+from montecert.intervals._interval import Array, down, pad
 from montecert.intervals.linear._nodes import Slopes
 from montecert.intervals.linear._rounding import above, below
 
@@ -89,7 +89,8 @@ def _tanh_intercepts(lower: Array, upper: Array, slopes: Slopes, touch: Array) -
     steepest, flattest = above(1.0, -(value.nearest**2)), below(1.0, -(value.farthest**2))
     drop = jnp.minimum((steepest - slope) * (lower - touch), (flattest - slope) * (bend - touch))
     left = below(value.lower, -slope * touch, jnp.minimum(drop, 0))
-    least = jnp.minimum(left, below(_elementary.tanh(point(upper)).lower, -slope * upper))
+    right = below(_elementary.tanh(point(upper)).lower, -slope * upper)
+    least = lax.optimization_barrier(jnp.minimum(left, right))
     return least[0], -least[1]
 
 
@@ -117,26 +118,23 @@ def _wave_slopes(function: Callable[[Array], Array], lower: Array, upper: Array)
     return Slopes(*chosen), lower[None] + steps[1:-1]
 
 
-def _wave_intercepts(
-    enclose: Callable[[Interval], Interval], lower: Array, upper: Array, slopes: Slopes, inside: Array
-) -> tuple[Array, Array]:
+def _wave_intercepts(name: str, lower: Array, upper: Array, slopes: Slopes, inside: Array) -> tuple[Array, Array]:
     """On a piece of length h, a function sags below its chord by at most h^2/8 times its greatest second derivative."""
     knots = jnp.concatenate([lower[None], inside, upper[None]])
-    values, sag = enclose(point(knots)), above(jnp.diff(knots, axis=0) ** 2 / 8)
-
-    def least(heights: Array, slope: Array) -> Array:
-        # The second derivative is minus the function itself, which sags by at most h^2/8.
-        curvature = jnp.clip(above(sag, -jnp.minimum(heights[:-1], heights[1:])), 0, 1)
-        gaps = below(heights, -slope[None] * knots)
-        return below(jnp.minimum(gaps[:-1], gaps[1:]), -curvature * sag).min(0)
-
-    return least(values.lower, slopes.lower), -least(-values.upper, -slopes.upper)
+    values, sag = getattr(jnp, name)(knots), above(jnp.diff(knots, axis=0) ** 2 / 8)
+    # The upper line is the lower line of the function's negative.
+    heights = lax.optimization_barrier(down(jnp.stack([values, -values]), budget(name, knots.dtype)))
+    gaps = lax.optimization_barrier(below(heights, jnp.stack([-slopes.lower, slopes.upper])[:, None] * knots[None]))
+    # The second derivative is minus the function itself, which sags by at most h^2/8.
+    curvature = jnp.clip(above(sag[None], -jnp.minimum(heights[:, :-1], heights[:, 1:])), 0, 1)
+    least = below(jnp.minimum(gaps[:, :-1], gaps[:, 1:]), -curvature * sag[None]).min(1)
+    return least[0], -least[1]
 
 
 def _wave(name: str) -> Rule:
-    function, enclose = getattr(jnp, name), getattr(_periodic, name)
+    function = getattr(jnp, name)
     return Rule(
-        function, partial(_wave_slopes, function), partial(_wave_intercepts, enclose), budget=partial(budget, name)
+        function, partial(_wave_slopes, function), partial(_wave_intercepts, name), budget=partial(budget, name)
     )
 
 
