@@ -149,6 +149,8 @@ NEAR_MISSES = {
     "clamped predictor": (regression(lambda t: logistic(jnp.minimum(t, 500))), "min"),
     "guard in a logarithm": (regression(lambda t: Y * jnp.log(sigmoid(t) + 1e-9)), "log"),
     "guard that rounding would drop": (regression(lambda t: jnp.log(1 - sigmoid(t) + 1e-20)), "'add'"),
+    "guard on any chance": (regression(lambda t: jnp.log(1 - jnp.exp(-jnp.exp(t)) + 1e-20)), "'log'"),
+    "guard on a sum": (regression(lambda t: jnp.log1p(1e-20 - sigmoid(t) ** 2 / 2 - sigmoid(t) / 2)), "'log1p'"),
     "floor that rounding would drop": (regression(lambda t: jnp.log(jnp.maximum(sigmoid(-t), 1e-20))), "'max'"),
     "faint label noise": (regression(lambda t: jnp.log(sigmoid(-t) + 1e-20 * sigmoid(t))), "'add'"),
     "coefficient that underflows": (lambda b: -b @ b + (1e-200 * jnp.exp(b[0])) ** 2, "integer_pow"),
@@ -388,6 +390,12 @@ def test_float64_keeps_its_digits_and_rounded_data_are_not_proved():
 def test_code_that_loses_its_digits_is_not_proved():
     with pytest.raises(NoExactRouteError, match="departs"):
         mc.sample(lambda x: jnp.log(1 - sigmoid(x)) + normal(x, 36), init=0.0, method="exact", seed=1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_run_of_two_draws_is_audited_in_full(seed):
+    with pytest.raises(NoExactRouteError, match="departs"):
+        mc.sample(lambda x: jnp.log(1 - sigmoid(x)) + normal(x, 29), init=0.0, draws=2, method="exact", seed=seed)
 
 
 def test_curvature_of_a_regression_and_of_any_function_in_a_box():

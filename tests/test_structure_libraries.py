@@ -130,6 +130,35 @@ def test_numpyro_names_values_and_likelihood():
     np.testing.assert_allclose(posterior.log_likelihood["y"], stats.norm.logpdf(EFFECTS, draws["theta"], ERRORS), 1e-6)
 
 
+def partly_observed(scale):
+    with numpyro.plate("row", 2):
+        numpyro.sample("y", laws.Normal(0, scale), obs=np.array([1.0, np.nan]), obs_mask=np.array([True, False]))
+
+
+def test_a_weight_leaves_the_spare_copies_of_obs_mask_alone():
+    def model():
+        numpyro.handlers.scale(partly_observed, 3.0)(numpyro.sample("s", laws.Gamma(7, 2)))
+
+    scales = stats.gamma.ppf((np.arange(2000) + 0.5) / 2000, 7, scale=0.5)
+    # The cube of the missing row's density integrates to this.
+    missing = -np.log(2 * np.pi * np.sqrt(3) * scales**2)
+    assert_scale_matches(model, "s", scales, 3 * stats.norm.logpdf(1, 0, scales) + missing)
+
+
+def test_obs_mask_under_another_mask_is_not_proved():
+    model = numpyro.handlers.mask(partly_observed, np.array([True, False]))
+    with pytest.raises(NoExactRouteError, match="obs_mask and another mask"):
+        mc.sample(mc.from_numpyro(model, 1.0), method="exact", seed=1)
+
+
+def test_sites_that_only_borrow_the_names_of_obs_mask_keep_their_masks():
+    def model():
+        missing = numpyro.sample("y_unobserved", laws.Normal().mask(False))
+        numpyro.sample("y_observed", laws.Normal(3), obs=numpyro.deterministic("y", missing))
+
+    assert holds(mc.sample(mc.from_numpyro(model), method="exact", seed=1).mean("y"), 3)
+
+
 def test_a_mean_is_certified_only_where_its_tails_are_known():
     def model():
         numpyro.deterministic("wild", jnp.exp(numpyro.sample("x", laws.Normal()) ** 2))
@@ -262,6 +291,15 @@ def test_a_pymc_potential_and_a_narrowed_support_are_not_lost():
     with pm.Model() as model:
         pm.Uniform("x", 0, 1, default_transform=pm.distributions.transforms.Interval(0.25, 0.75))
     assert np.ptp(mc.sample(model, seed=1).draws["x"]) == pytest.approx(0.5, abs=0.01)
+
+
+@pytest.mark.parametrize("use", [pm.Potential, pm.Deterministic])
+def test_a_pymc_model_that_reads_a_transformed_value_keeps_its_transform(use):
+    with pm.Model() as model:
+        use("odds", model.rvs_to_values[pm.Beta("p", 2, 3)] * 1.0)
+    posterior = mc.sample(model, method="exact", seed=1, confidence=0.999)
+    # The log odds turn Beta(2, 3) into Beta(3, 2), and their own mean is digamma(2) - digamma(3).
+    assert holds(posterior.mean("p"), 0.6) if use is pm.Potential else holds(posterior.mean("odds"), -0.5)
 
 
 def test_a_bounded_pymc_model():

@@ -16,6 +16,7 @@ from numpyro.distributions import constraints
 
 from montecert.densities._density import Density
 from montecert.densities._numpyro_laws import excused, ideal_law, parameter_conditions, prior_of, unchecked, unwrapped
+from montecert.densities._numpyro_missing import has_other_mask, observed_twin, unmasked
 from montecert.densities._numpyro_runs import (
     Message,
     Runner,
@@ -35,7 +36,7 @@ from montecert.densities._sites_checks import (
     read_init,
 )
 from montecert.densities._sites_program import Keep, Output, Program, Shape
-from montecert.errors import InputError
+from montecert.errors import InputError, NoExactRouteError
 from montecert.rounding import Floats
 from montecert.variables import Axis, numbered
 
@@ -80,10 +81,12 @@ def _describe(
             if site["type"] == "deterministic":
                 _add_deterministic(sites, site, keep)
             elif is_latent(site):
-                # `obs_mask` makes a latent copy of every row, and masks the copies that nothing reads. Unmasked, they
-                # integrate to one; masked, they would make the posterior improper.
-                spare = name.endswith("_unobserved") and name.removesuffix("unobserved") + "observed" in trace
-                _add_latent(sites, site, unchecked(site["fn"], masked=not spare), keep)
+                if (twin := observed_twin(trace, name)) and has_other_mask(site, twin):
+                    if runner.plain:
+                        raise NoExactRouteError(f"No exact route: {name!r} has both obs_mask and another mask.")
+                    sites.disguised = True
+                    sites.notes.append(f"The missing values in {name!r} keep their law even where they are masked.")
+                _add_latent(sites, unmasked(site) if twin else site, keep)
                 sites.disguised |= is_bounded(site)
                 if runner.plain and is_bounded(site):
                     sites.conditions.append((name, keep(site["fn"].support(site["value"]))))
@@ -102,7 +105,8 @@ def _add_deterministic(sites: Sites, site: Message, keep: Keep) -> None:
         sites.notes.append(f"The deterministic site {site['name']!r} is left out: it is not an array of real numbers.")
 
 
-def _add_latent(sites: Sites, site: Message, law: Any, keep: Keep) -> None:
+def _add_latent(sites: Sites, site: Message, keep: Keep) -> None:
+    law = unchecked(site["fn"])
     base, counted = unwrapped(law)
     if counted is not None or isinstance(base, distributions.ImproperUniform):
         sites.flat_priors.append(site["name"])

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from copy import copy
+from functools import reduce
+from operator import and_
 from typing import Any
 
 import jax
@@ -30,16 +32,23 @@ _SHIFTED = (
 _SELF_EVIDENT = (constraints.real, constraints.positive_definite, constraints.lower_cholesky, constraints.corr_matrix)
 
 
-def unwrapped(law: Any) -> tuple[Any, Any]:
-    """The distribution inside any wrappers, and which entries of a value count: None if all do."""
-    counted = None
+def masks_of(law: Any) -> list[Any]:
+    """The masks among the distribution's wrappers, each shaped to broadcast against a value."""
+    masks = []
     while isinstance(law, _WRAPPERS):
         if isinstance(law, distributions.MaskedDistribution):
             mask = law._mask if isinstance(law._mask, Tracer) else np.asarray(law._mask)
-            mask = mask.reshape(mask.shape + (1,) * law.event_dim)
-            counted = mask if counted is None else mask & counted
+            masks.append(mask.reshape(mask.shape + (1,) * law.event_dim))
         law = law.base_dist
-    return law, counted
+    return masks
+
+
+def unwrapped(law: Any) -> tuple[Any, Any]:
+    """The distribution inside any wrappers, and which entries of a value count: None if all do."""
+    masks = masks_of(law)
+    while isinstance(law, _WRAPPERS):
+        law = law.base_dist
+    return law, reduce(and_, masks) if masks else None
 
 
 def ideal_law(base: Any) -> Callable[[Any], Any] | None:

@@ -16,7 +16,13 @@ from pytensor.scalar import Cast
 from montecert.densities._density import Density
 from montecert.densities._ideal import failures_before
 from montecert.densities._pymc_graphs import Evaluation
-from montecert.densities._pymc_priors import is_bounded, is_flat, is_negative_binomial, prior_graphs, zero_sum_scale
+from montecert.densities._pymc_priors import (
+    bounded_variables,
+    is_flat,
+    is_negative_binomial,
+    prior_graphs,
+    zero_sum_scale,
+)
 from montecert.densities._pymc_rewrites import FOR_JAX, FOR_NUMPY, interpreting, rewritten, scalar_operation
 from montecert.densities._sites import Site, Sites, assemble
 from montecert.densities._sites_checks import (
@@ -59,8 +65,8 @@ def pymc_density(model: Any, init: Mapping[str, ArrayLike] | None, *, ideal: boo
 def _plain_density(model: Any) -> Density:
     # PyMC's own ways to copy a model refuse a nested one, and one that has initial values.
     view = object.__new__(type(model))
-    transforms = {one: None if is_bounded(model, one) else model.rvs_to_transforms[one] for one in model.free_RVs}
-    vars(view).update(vars(model), rvs_to_transforms={**model.rvs_to_transforms, **transforms})
+    transforms = {**model.rvs_to_transforms, **dict.fromkeys(bounded_variables(model))}
+    vars(view).update(vars(model), rvs_to_transforms=transforms)
     return pymc_density(view, None, ideal=True)
 
 
@@ -159,8 +165,10 @@ def _describe(
         found["term", name] = failures_before(*(found[part, name] for part in ("data", "chance", "shape")))
     sites = Sites()
     sites.flat_priors = [variable.name for variable in model.free_RVs if is_flat(variable)]
-    sites.disguised = any(map(is_negative_binomial, model.observed_RVs)) or any(
-        is_bounded(model, one) or zero_sum_scale(model, one) is not None for one in model.free_RVs
+    sites.disguised = (
+        bool(bounded_variables(model))
+        or any(map(is_negative_binomial, model.observed_RVs))
+        or any(zero_sum_scale(model, one) is not None for one in model.free_RVs)
     )
     for place, variable in enumerate(model.free_RVs):
         name = variable.name

@@ -43,7 +43,14 @@ def zero_sum_scale(model: Any, variable: Any) -> Any:
     return law.dist_params(variable.owner)[0] if usual else None
 
 
-def is_bounded(model: Any, variable: Any) -> bool:
+def bounded_variables(model: Any) -> set[Any]:
+    """The free variables whose transform to an interval can be dropped without changing the model."""
+    # A model may read a transformed value itself, as a Jacobian written by hand does.
+    read = set(ancestors(model.basic_RVs + model.potentials + model.deterministics))
+    return {one for one in model.free_RVs if _has_own_interval(model, one) and model.rvs_to_values[one] not in read}
+
+
+def _has_own_interval(model: Any, variable: Any) -> bool:
     """Whether it has PyMC's own transform for an interval. One that the user gave may narrow the support."""
     transform = model.rvs_to_transforms.get(variable)
     if getattr(transform, "name", "") not in ("interval", "logodds"):

@@ -65,13 +65,15 @@ def _posterior(
     # Both programs compile while the draws are made.
     program = Batched(graph, pool, _AUDITED)
     points, envelope, run = by_envelope(reading.target, request)
-    positions, log_jacobian = reading.positions(points)
-    audited = positions[:, :_AUDITED]
+    positions = reading.positions(points)[0]
+    # A few draws would check nothing.
+    tried = points if request.draws >= _AUDITED else by_envelope(reading.target, replace(request, draws=_AUDITED))[0]
+    audited, log_jacobian = reading.positions(tried[:, :_AUDITED])
     if given and not np.isfinite(program(density.start[:, None], [], 1)[0]).all():
         raise NoExactRouteError("the log density is not finite at init")
     (own,) = program(audited, [], 1)
     notes = _rounding_notes(graph, program, audited, own)
-    constant, margin = audit(reading.target, points[:, :_AUDITED], own + log_jacobian[:_AUDITED])
+    constant, margin = audit(reading.target, tried[:, :_AUDITED], own + log_jacobian)
     values = readout.values(positions, np.zeros(readout.graph.inputs[1].shape))
     if np.isnan(values).any():
         raise NoExactRouteError("some reported values are NaN")

@@ -61,7 +61,7 @@ class Algebra(Atoms):
         if len(terms) == 2 and (fixed := [one for one in terms if one.fixed.all()]):
             other = terms[1] if fixed[0] is terms[0] else terms[0]
             if not self.has(other, *CHANCES).any():
-                return other.plus(fixed[0].offset)
+                return self.shifted(other, fixed[0].offset)
         return self.sums(Line.joined(terms, lambda parts: np.stack(parts, axis=1)))
 
     def factored(self, line: Line) -> tuple[Line, Line]:

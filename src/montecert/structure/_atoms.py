@@ -11,7 +11,7 @@ from scipy import sparse
 
 from montecert.densities import Step
 from montecert.errors import NoExactRouteError
-from montecert.rounding import Integers, Mask
+from montecert.rounding import Floats, Integers, Mask
 from montecert.structure._line import Line, distinct
 
 
@@ -54,10 +54,12 @@ _RANGES = {
 _REACH_ZERO = (Kind.SQUARE, Kind.ABSOLUTE, Kind.STUDENT)
 # Each takes a hundred bytes.
 _MOST_ATOMS = 10_000_000
+# A number this much smaller than a sum is lost in its rounding.
+_FAINT = 2.0**-50
 _RECORD = np.dtype(
     [
         *[("kind", np.int8), ("block", np.int32), ("low", float), ("high", float), ("real", bool), ("linear", bool)],
-        *[("atom", np.intp, 3), ("slope", float, 3), ("offset", float, 3)],
+        *[("guarded", bool), ("atom", np.intp, 3), ("slope", float, 3), ("offset", float, 3)],
     ]
 )
 
@@ -78,7 +80,8 @@ class Atoms:
     """All atoms of one reading, each after its operands. Atoms 1 to `dimension` are the coordinates.
 
     An atom is `real` if it is known to be a real number at every position. It is `linear` if it is affine in the
-    coordinates, some of which may be multiplied by exponentials.
+    coordinates, some of which may be multiplied by exponentials. It is `guarded` if rounding has lost a number that
+    was added to it, as in 1 - exp(-exp(t)) + 1e-20, so that no function of it can be trusted in the tails.
     """
 
     def __init__(self, dimension: int) -> None:
@@ -152,14 +155,24 @@ class Atoms:
         result.atom[sizes == 1], result.slope[sizes == 1] = members.indices[places], members.data[places]
         if (several := sizes > 1).any():
             result.atom[several], result.slope[several] = self._sum_atoms(members[several]), 1.0
+        self._mark_guarded(result.atom[rows], result.offset[rows], terms.offset)
         if (chances := self.has(result, *CHANCES)).any():
             # Rounding would drop the guard from 1 - p + 1e-20, which matters where p is nearly 1.
-            least = np.where(chances, 2.0**-50 * np.abs(result.slope), 0.0)[rows]
+            least = np.where(chances, _FAINT * np.abs(result.slope), 0.0)[rows]
             faint = np.any([(part != 0) & (np.abs(part) < least) for part in terms.parts[1:]], axis=0)
             if len(guarded := np.unique(rows[faint])):
                 result.atom[guarded] = self.make(Kind.OTHER, result[guarded]).atom
                 result.slope[guarded], result.offset[guarded] = 1.0, 0.0
         return result
+
+    def shifted(self, line: Line, numbers: Floats | float) -> Line:
+        """With numbers added."""
+        result = line.plus(numbers)
+        self._mark_guarded(line.atom, result.offset, np.minimum(np.abs(line.offset), np.abs(numbers)))
+        return result
+
+    def _mark_guarded(self, atoms: Integers, sums: Floats, parts: Floats) -> None:
+        self.table["guarded"][atoms[(parts != 0) & (np.abs(parts) / _FAINT < np.abs(sums))]] = True
 
     def _sum_atoms(self, members: Any) -> Integers:
         key = Kind.SUM, *(part.tobytes() for part in (members.indptr, members.indices, members.data))

@@ -157,7 +157,7 @@ class Interpreter(Logic):
             "clamp": lambda low, line, high: -self.maximum(-self.maximum(line, low), -high),
             "sqrt": partial(self.power, exponent=0.5),
             "rsqrt": partial(self.power, exponent=-0.5),
-            "log1p": lambda line: self.log(line.plus(1.0)),
+            "log1p": lambda line: self.log(self.shifted(line, 1.0)),
             "expm1": lambda line: self.exp(line).plus(-1.0),
             "erf": lambda line: self.erfc(-line).plus(-1.0),
             "gt": partial(self.greater, strictly=True),

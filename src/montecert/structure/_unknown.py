@@ -71,6 +71,8 @@ class _Rebuilder:
                 raise _OtherFormError
             ratio = line.slope / self.root.slope
             inner, slopes, offsets = _root, ratio, line.offset - ratio * self.root.offset
+        elif parts > 1 and self._atoms.table["guarded"][line.atom].any():
+            raise _OtherFormError
         else:
             inner, slopes, offsets = self._atom(line.atom), line.slope, line.offset
         slope, offset = self._number(slopes), self._number(offsets)
