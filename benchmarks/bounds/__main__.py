@@ -16,10 +16,11 @@ from .peer import peer_calls
 
 BATCHES = {"interval": {"MLP": 256, "CNN": 256, "small": 256}, "crown": {"MLP": 16, "CNN": 16, "small": 256}}
 DTYPES = ("float32", "float64")
-_ROUNDS = 3
-_SECONDS_A_ROUND = 0.08
+# The libraries take turns, and the fastest round of each counts, since other load on a machine only adds time.
+_ROUNDS = 4
+_SECONDS_A_ROUND = 0.05
 # Idle threads of either library spin for a while, which would slow the other.
-_PAUSE = 0.02
+_PAUSE = 0.04
 
 
 def _our_call(network, method, lower, upper):
@@ -58,7 +59,7 @@ def _row(network, method, batch, dtype):
     first = _seconds(ours)
     peer = min(peers, key=_round)
     excess = np.max(_widths(ours) / _widths(peer)) - 1
-    theirs, mine = np.median([(_round(peer), _round(ours)) for _ in range(_ROUNDS)], axis=0)
+    theirs, mine = np.min([(_round(peer), _round(ours)) for _ in range(_ROUNDS)], axis=0)
     return f"{theirs * 1e3:.3g} | {mine * 1e3:.3g} | {theirs / mine:.1f} | {excess:.1e} | {first:.1f}"
 
 
