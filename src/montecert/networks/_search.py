@@ -143,8 +143,8 @@ class Search:
         found, slopes, least = self._bound(branches, _STEPS_IF_INPUTS_SPLIT if at_inputs else _STEPS_IF_NEURONS_SPLIT)
         batch, safe = shrink(found, slopes, least)
         safe[len(branches) :] = True
-        box = found.branch.lower, found.branch.upper
-        starts: Floats = np.where(slopes[:, 0] > 0, box[0], box[1])
+        box: tuple[Floats, Floats] = found.branch.lower, found.branch.upper
+        starts = np.where(slopes[:, 0] > 0, *box)
         stalled = np.flatnonzero(self._stalled(found, least) & ~safe).tolist()
         if solved := {row: answer for row in stalled if (answer := self._solve(_row(batch, row)))}:
             rows, (improved, points) = list(solved), zip(*solved.values(), strict=True)
