@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 import mpmath
 import numpy as np
-import pytest
 from jax import lax
 
 import montecert as mc
+from montecert.intervals import enclosure
 
 
 def crown(function, lower, upper, **options):
@@ -56,14 +56,6 @@ def convolve(x, kernel, strides=(1, 1), padding="VALID", **options):
     return lax.conv_general_dilated(x, kernel, strides, padding, **options)
 
 
-def dense_layers(generator):
-    pairs = [
-        (generator.normal(size=(b, a)) / a**0.5, generator.normal(size=b) / 4) for a, b in [(6, 20), (20, 20), (20, 3)]
-    ]
-    first, second, third = (lambda x, pair=pair: pair[0] @ x + pair[1] for pair in pairs)
-    return (6,), [first, None, second, None, third]
-
-
 def convolution_layers(generator):
     first, second, third = (generator.normal(size=shape) / 3 for shape in [(2, 1, 3, 2), (3, 2, 2, 3), (2, 3, 2, 2)])
     bias, last = generator.normal(size=(1, 3, 1, 1)) / 4, generator.normal(size=(2 * 8 * 7, 2))
@@ -77,10 +69,9 @@ def convolution_layers(generator):
     ]
 
 
-@pytest.mark.parametrize("build", [dense_layers, convolution_layers])
-def test_relu_networks_get_the_bounds_of_the_textbook_algorithm(build):
+def test_a_convolutional_network_gets_the_bounds_of_the_textbook_algorithm():
     generator = np.random.default_rng(1)
-    shape, layers = build(generator)
+    shape, layers = convolution_layers(generator)
 
     def network(x):
         for layer in layers:
@@ -248,6 +239,18 @@ def test_it_composes_with_jit_and_vmap():
     lower, upper = jax.jit(jax.vmap(bounds))(jnp.array([[-1.0], [-8.0]]), jnp.array([[1.0], [-4.0]]))
     assert np.all((lower.ravel() <= np.array([1, 2])) & (upper.ravel() >= np.array([1, 4])))
     np.testing.assert_allclose([lower.ravel(), upper.ravel()], [[1, 2], [1, 4]], rtol=1e-5)
+
+
+def test_a_wide_dense_network_gets_the_textbook_bounds_alone_and_in_a_batch():
+    generator = np.random.default_rng(5)
+    first, second, third = (generator.normal(size=(b, a)) / a**0.5 for a, b in [(3, 8), (8, 256), (256, 1)])
+    layers = [(first, np.zeros(8)), None, (second, np.zeros(256)), None, (third, np.zeros(1))]
+    centre = generator.normal(size=3)
+    bound = enclosure(lambda x: third @ jax.nn.relu(second @ jax.nn.relu(first @ x)), centre, method="crown")
+    for middle in (centre, np.stack([centre, centre])):
+        found = bound(middle - 0.5, middle + 0.5)
+        ends = plain_crown(layers, centre - 0.5, centre + 0.5)
+        assert_range(found, *(np.broadcast_to(end, found.lower.shape) for end in ends), slack=1e-9)
 
 
 def test_cases_that_other_libraries_get_wrong_in_float32():

@@ -25,6 +25,10 @@ _FEW = 32
 # A matrix product with fewer rows runs on one core.
 _THREADED = 256
 
+# A batch of boxes has rows enough already, and more would fall out of the cache.
+_is_one_box = jax.custom_batching.custom_vmap(lambda _: jnp.array(True))
+_is_one_box.def_vmap(lambda *_: (jnp.array(False), False))
+
 
 def refined(graph: Graph, node: Node, signs_only: bool) -> tuple[Array, Array]:
     """Bounds no wider than the node's own. With `signs_only`, work on an entry stops once its sign is known."""
@@ -82,15 +86,15 @@ def _search(
         chosen = lax.top_k(pending(best, urgency), chunk)[1]
         return best.at[chosen].max(bounds(chosen), unique_indices=True), urgency.at[chosen].set(0, unique_indices=True)
 
-    def exceeds(least: int, state: tuple[Array, Array]) -> Array:
-        return jnp.count_nonzero(pending(*state)) > least
+    def is_worthwhile(chunk: int, state: tuple[Array, Array]) -> Array:
+        count = jnp.count_nonzero(pending(*state))
+        return count > 0 if chunk == chunks[-1] else (count > chunk // 2) & _is_one_box(state[0])
 
     if chunks == [2 * size]:
         best = jnp.maximum(best, bounds(np.arange(2 * size)))
     else:
         for chunk in chunks:
-            goes_on = partial(exceeds, 0 if chunk == chunks[-1] else chunk // 2)
-            best, urgency = lax.while_loop(goes_on, partial(advance, chunk), (best, urgency))
+            best, urgency = lax.while_loop(partial(is_worthwhile, chunk), partial(advance, chunk), (best, urgency))
     return best[:size], -best[size:]
 
 
