@@ -1,4 +1,5 @@
 PYTHON ?= python3
+SCRIPT = run
 BIN = .venv/bin
 # Without these settings, each library runs at its best.
 FAIR = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE -u PYTHONDONTWRITEBYTECODE
@@ -25,7 +26,7 @@ lint: .venv/installed-dev
 
 # The peers get an environment of their own.
 benchmark: .venv-benchmark/installed
-	$(FAIR) .venv-benchmark/bin/python benchmarks/run.py $(OPTIONS)
+	$(FAIR) .venv-benchmark/bin/python benchmarks/$(SCRIPT).py $(OPTIONS)
 
 benchmark-bounds: .venv-bounds/installed
 	$(FAIR) .venv-bounds/bin/python -m benchmarks.bounds $(OPTIONS)

@@ -23,6 +23,7 @@ def gram(x):
 # Each maps six numbers to six.
 PIECES = [
     lambda x: MATRIX @ x,
+    lambda x: (lax.broadcast_in_dim(MATRIX, (6, 6, 2), (1, 0)).sum(axis=2) * x).sum(axis=1),
     lambda x: gram(x) @ x / 9,
     lambda x: (gram(x) @ (MATRIX * x)).mean(axis=0) / 9,
     lambda x: jnp.linalg.cholesky(gram(x)) @ VECTOR,

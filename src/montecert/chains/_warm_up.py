@@ -12,7 +12,7 @@ from montecert.chains._kernel import Kernel, Tuning
 from montecert.chains._metric import Dense, LowRank, Metric, growth, leading, refit
 from montecert.chains._readout import Readout
 from montecert.chains._refold import refold
-from montecert.rounding import Floats
+from montecert.rounding import Floats, Integers
 
 WINDOWS = (2, 2, 3, 3, 4, 4, 6, 8, 12, 16, 24)
 # Long trajectories are wasted while the metric is poor.
@@ -71,7 +71,7 @@ class WarmUp:
         self.tuning = replace(self.tuning, size=min(size, 1.0 if early else _QUARTER_TURN))
         return rate
 
-    def _move(self, iterations: int) -> tuple[Floats, Floats, Floats, Floats]:
+    def _move(self, iterations: int) -> tuple[Floats, Floats, Floats, Integers]:
         """Points, gradients and log densities of that many iterations, and each chain's count of moves."""
         kept, retries, self.fault, self._walled = list[tuple[Any, ...]](), 0, None, 0.0
         while iterations > 0:

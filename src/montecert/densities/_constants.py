@@ -69,7 +69,7 @@ def fold(
         result = arrays[0]
     elif name == "broadcast_in_dim":
         kept = parameters["broadcast_dimensions"]
-        result = np.expand_dims(arrays[0], [axis for axis in range(len(shape)) if axis not in kept])
+        result = np.expand_dims(arrays[0].transpose(np.argsort(kept)), tuple(set(range(len(shape))) - set(kept)))
     elif name == "iota":
         result = np.indices(shape, sparse=True)[parameters["dimension"]]
     elif name in ("squeeze", "reshape") and (name == "squeeze" or parameters["dimensions"] is None):

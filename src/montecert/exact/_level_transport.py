@@ -37,7 +37,7 @@ class ShiftedMap(TransportMap):
         for block in self.blocks:
             rows = slice(start, start := start + len(block.width))
             position = effects.take(self.index[rows], axis=0)
-            position *= self.shift[kind][rows]
+            np.multiply(position, self.shift[kind][rows], out=position)
             position += self.locate[kind][rows] @ coefficients
             values[rows] = block.transform(position, slopes[rows])
         return values, slopes

@@ -38,7 +38,7 @@ class Slices:
     @property
     def log_share(self) -> Floats:
         """A share that underflows is rounded up, so a far-off posterior is never silently lost."""
-        return np.log(np.maximum(self.share, _LEAST_SHARE))
+        return np.asarray(np.log(np.maximum(self.share, _LEAST_SHARE)))
 
     def scales(self, chosen: slice | Integers, fractions: Floats | float) -> Floats:
         """The scales that lie these fractions of the way through the chosen slices."""

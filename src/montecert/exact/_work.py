@@ -1,5 +1,7 @@
 """Operation counts, in nominal seconds of one core. Routes are chosen by these and never by a clock."""
 
+import math
+
 from montecert.models import RidgeSum
 
 _ELEMENT = 1e-9
@@ -73,7 +75,7 @@ def level_least(rows: int, columns: int, levels: int) -> float:
 
 def level_rung(rows: int, columns: int, levels: int) -> float:
     """A ladder's rung with group effects. A row's table is the longer, the more leverage the row has."""
-    return transport_rung(rows, columns) + rows * ((columns + levels) / rows) ** 0.4 * 170_000 * _ELEMENT
+    return transport_rung(rows, columns) + rows * math.pow((columns + levels) / rows, 0.4) * 170_000 * _ELEMENT
 
 
 def transport_rung(rows: int, dimension: int) -> float:
