@@ -13,7 +13,7 @@ import montecert as mc
 from montecert.exact import _envelope, plan
 from montecert.runs import _exact
 
-RUNS, CONFIDENCE = 200, 0.8
+RUNS, CONFIDENCE = 300, 0.8
 COUNTS, VALUES = [0, 2, 1, 0], [0.3, 1.9, -0.4, 2.2, 1.0]
 ROUTES = ["transport", "ellipsoid", "variance-boxes", "ladder"]
 

@@ -66,19 +66,19 @@ def check(build):
 RIDGES = regressions([("bernoulli", "logit"), ("bernoulli", "probit"), ("binomial", "logit"), ("poisson", "log")])
 
 
-@settings(max_examples=100)
+@settings(max_examples=200)
 @given(RIDGES)
 def test_transport(target):
     check(lambda: TransportEnvelope(target, *target.convex_part().laplace()))
 
 
-@settings(max_examples=100)
+@settings(max_examples=200)
 @given(RIDGES)
 def test_ellipsoid(target):
     check(lambda: EllipsoidEnvelope(target, *target.laplace()))
 
 
-@settings(max_examples=50)
+@settings(max_examples=120)
 @given(regressions([("gaussian", None)]))
 def test_variance_boxes(model):
     check(lambda: BoxEnvelope(model, 4000, 1.0))
