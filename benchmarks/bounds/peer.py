@@ -1,4 +1,4 @@
-"""auto_LiRPA 0.3, the last release on PyPI, run on a current PyTorch."""
+"""auto_LiRPA 0.3, its last packaged release, run on a current PyTorch."""
 
 import sys
 import types
