@@ -88,7 +88,7 @@ def run_chains(density: Density, options: Options, pool: Executor, seed: np.rand
         np.random.default_rng(own),
         workers_for(graph.operations, options.draws, options.chains, pool, shared),
     )
-    names = [name for variable in sorted(density.variables, key=lambda one: one.start) for name in variable.scalars]
+    names = density.names
     wanted = max(math.ceil(options.draws / workers.chains), LEAST_DRAWS)
     terms = density.observed.variables[-1].span.stop if options.pointwise and density.observed else 0
     check_size(wanted * workers.chains, len(names) + terms)

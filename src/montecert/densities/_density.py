@@ -57,6 +57,11 @@ class Density:
     # The same model for the exact routes, if that differs: intervals are not transformed, and laws are not clamped.
     plain: Callable[[], Density] | None = None
 
+    @property
+    def names(self) -> list[str]:
+        """The name of each entry of `values`."""
+        return [name for variable in sorted(self.variables, key=lambda one: one.start) for name in variable.scalars]
+
 
 class Model(ABC):
     """A model from another library, ready for `sample`."""

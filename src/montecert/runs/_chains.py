@@ -50,7 +50,7 @@ def by_chains(
     ):
         density = retrying(build)
         chains = run_chains(density, options, pool, np.random.SeedSequence(request.seed))
-    names = [name for variable in sorted(density.variables, key=lambda one: one.start) for name in variable.scalars]
+    names = density.names
     values = chains.values.reshape(len(chains.values), -1)
     run = ChainRun(
         seed=request.seed,

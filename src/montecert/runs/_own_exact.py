@@ -9,7 +9,7 @@ import numpy as np
 from montecert.chains.engine import HARMLESS, Batched, Readout
 from montecert.densities import Density, Graph, check_graph, check_indices, perturbed, possible_rounding, trace
 from montecert.errors import NoExactRouteError
-from montecert.exact import Envelope, Spread
+from montecert.exact import Envelope, Spread, draw
 from montecert.models import BoundedDensity
 from montecert.results import Draws, Pointwise, Posterior
 from montecert.rounding import Floats
@@ -55,7 +55,7 @@ def _tails(
 def _posterior(
     density: Density, graph: Graph, reading: Reading, request: Request, pool: Executor, *, given: bool
 ) -> Posterior:
-    names = [name for variable in sorted(density.variables, key=lambda one: one.start) for name in variable.scalars]
+    names = density.names
     readout = Readout(density, (), pool, pointwise=request.pointwise)
     if isinstance(box := reading.target, BoundedDensity) and not given:
         # An index may depend on the position, and the model's own start may lie outside the box.
@@ -67,7 +67,9 @@ def _posterior(
     points, envelope, run = by_envelope(reading.target, request)
     positions = reading.positions(points)[0]
     # A few draws would check nothing.
-    tried = points if request.draws >= _AUDITED else by_envelope(reading.target, replace(request, draws=_AUDITED))[0]
+    tried = points
+    if request.draws < _AUDITED:
+        tried = draw(envelope, np.random.SeedSequence(request.seed), _AUDITED, run.pilot_acceptance)[0].T
     audited, log_jacobian = reading.positions(tried[:, :_AUDITED])
     if given and not np.isfinite(program(density.start[:, None], [], 1)[0]).all():
         raise NoExactRouteError("the log density is not finite at init")

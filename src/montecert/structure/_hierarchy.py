@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from montecert.errors import NoExactRouteError
-from montecert.exact._boxes import MOST_VARIANCES
+from montecert.exact import MOST_VARIANCES
 from montecert.models import GaussianModel, GroupedModel, GroupTerm, NegativeBinomialModel, ScalePrior
 from montecert.rounding import Floats, Integers, Mask
 from montecert.structure._atoms import Kind
