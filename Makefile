@@ -6,7 +6,7 @@ FAIR = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE -u PYTHONDONTWRITEBYTECODE
 PYTEST = pytest --numprocesses 2 --dist worksteal
 JAX_TESTS = $(wildcard $(foreach name,enclose interval crown onnx verify,tests/test_$(name)*.py)) tests/test_score.py tests/test_structure.py
 
-.PHONY: demo test test-slow test-oldest lint benchmark benchmark-attention benchmark-bounds
+.PHONY: demo test test-slow test-oldest lint calibration survey benchmark benchmark-attention benchmark-bounds
 
 demo: .venv/installed
 	$(BIN)/montecert fit examples/election.csv "vote ~ age + income + party" --family bernoulli --seed 1
@@ -26,6 +26,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+calibration survey: .venv/installed-dev
+	$(FAIR) $(BIN)/python -m benchmarks.$@ $(OPTIONS)
 
 # The peers get an environment of their own.
 benchmark: .venv-benchmark/installed
