@@ -6,13 +6,13 @@ FAIR = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE -u PYTHONDONTWRITEBYTECODE
 PYTEST = pytest --numprocesses 2 --dist worksteal
 JAX_TESTS = $(wildcard $(foreach name,enclose interval crown onnx verify,tests/test_$(name)*.py)) tests/test_score.py tests/test_structure.py
 
-.PHONY: demo test test-slow test-oldest lint calibration survey benchmark benchmark-attention benchmark-bounds
+.PHONY: demo test test-slow test-oldest test-install lint calibration survey benchmark benchmark-attention benchmark-bounds
 
 demo: .venv/installed
 	$(BIN)/montecert fit examples/election.csv "vote ~ age + income + party" --family bernoulli --seed 1
 
 test: .venv/installed-dev
-	$(BIN)/$(PYTEST) -m "not slow"
+	$(BIN)/$(PYTEST) -m "not slow and not install"
 
 test-slow: .venv/installed-dev
 	$(BIN)/$(PYTEST) -m slow
@@ -20,6 +20,10 @@ test-slow: .venv/installed-dev
 # What reads JAX's traces, again on the oldest JAX supported.
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/$(PYTEST) $(JAX_TESTS)
+
+# The package from a wheel and from a git URL, each in a new environment. OPTIONS="-k wheel" chooses one.
+test-install: .venv/installed-dev
+	PYTHON=$(PYTHON) $(BIN)/pytest tests/test_install.py $(OPTIONS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

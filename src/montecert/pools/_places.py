@@ -3,10 +3,10 @@
 import os
 import sys
 from concurrent.futures import Executor
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from montecert.errors import InputError
+from montecert.extras import optional_library
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -34,6 +34,6 @@ def checked_place(executor: Place | None) -> Place | None:
     """The option `executor`."""
     if not (executor is None or isinstance(executor, Executor) or is_cluster(executor)):
         raise InputError(f"executor must be an Executor, a Dask client or a scheduler's address, not {executor!r}.")
-    if isinstance(executor, str) and not find_spec("distributed"):
-        raise InputError('A scheduler needs the extra montecert[dask]: in a clone, run pip install ".[dask]"')
+    if isinstance(executor, str):
+        optional_library("distributed")
     return executor

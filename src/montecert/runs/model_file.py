@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from montecert.errors import InputError
+from montecert.extras import install_advice
 
 __all__ = ["model_file"]
 
@@ -50,6 +51,8 @@ def _running(file: Path) -> Iterator[ModuleType]:
             raise
         kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
         message = error.msg if isinstance(error, SyntaxError) else str(error)
+        if isinstance(error, ModuleNotFoundError):
+            message += f".{install_advice(error.name)}"
         raise InputError(f"In {place or path.name}: {kind}{message}") from error
     finally:
         sys.path.remove(str(path.parent))
