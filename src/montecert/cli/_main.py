@@ -1,5 +1,6 @@
 """The list of commands, and the exit status of each way a run can end."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -24,6 +25,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     status = _run(arguments)
     if arguments is None:
         abandon_search(status)
+        # The process ends here. Collecting the libraries' objects first would take a tenth of a short run.
+        gc.freeze()
     return status
 
 
@@ -34,15 +37,8 @@ def _run(arguments: Sequence[str] | None) -> int:
         help_format="plaintext",
         default_parameter=Parameter(negative=()),
     )
-    app.command(fit)
-    app.command(sample)
-    app.command(resume)
-    app.command(risk)
-    app.command(predict)
-    app.command(report)
-    app.command(audit)
-    app.command(density)
-    app.command(verify)
+    for place, function in enumerate((fit, sample, resume, predict, report, audit, risk, density, verify)):
+        app.command(function, sort_key=place)
     status = 0
     try:
         command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
