@@ -8,9 +8,9 @@ from cases import other_cases, posteriordb_cases, untuned_cases
 from chains import command as chains
 from rates import compare_rates
 from tall import measure_growth
-from whole_process import compare_processes
+from whole_process import compare_processes, measure_start
 
-EXACT_PARTS = ("process", "rates", "others", "untuned", "tall")
+EXACT_PARTS = ("start", "process", "rates", "others", "untuned", "tall")
 
 
 def main():
@@ -25,7 +25,9 @@ def main():
     print(", ".join(f"{name} {version(name)}" for name in packages))
     for part in options.parts:
         print(f"\n{part}\n")
-        if part == "process":
+        if part == "start":
+            measure_start()
+        elif part == "process":
             cases = posteriordb_cases(options.tables)
             compare_processes([cases[name] for name in ("wells", "kidiq", "radon")], options.tables)
         elif part == "rates":

@@ -20,6 +20,14 @@ def _seconds(command):
     return time.perf_counter() - start
 
 
+def measure_start():
+    print("| Command | Median of 21, s | Target |")
+    print("| --- " * 3 + "|")
+    for arguments in ["-c", "import montecert"], ["-m", "montecert", "--help"]:
+        name = " ".join(arguments[1:])
+        print(f"| `{name}` | {statistics.median(_seconds(arguments) for _ in range(21)):.3f} | 0.2 |")
+
+
 def compare_processes(cases, folder):
     print("| Table | montecert, s | Bambi with nutpie, s | Share of its time | Target |")
     print("| --- " * 5 + "|")
