@@ -8,8 +8,8 @@ from formula_oracle import outcome_law, predictors, row_log_likelihoods, simulat
 from scipy import optimize, special, stats
 
 import montecert as mc
+from montecert.formulas import Outcome
 from montecert.models._censoring import row_likelihoods
-from montecert.models._outcomes import Outcome
 from montecert.models._tails import beta_tails, gamma_tails
 from montecert.models.regression import build_regression
 

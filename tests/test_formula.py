@@ -7,10 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import montecert as mc
-from montecert.models._design import Design
-from montecert.models._formula import FormulaText
-from montecert.models._table import Table
+from montecert.formulas import Design, FormulaText
 from montecert.models.regression import build_regression
+from montecert.tables import Table
 
 GENERATOR = np.random.default_rng(1)
 TABLE = pd.DataFrame(

@@ -11,12 +11,12 @@ from made_posteriors import made, table_of
 from scipy import stats
 
 import montecert as mc
-from montecert.models import Description, prediction
-from montecert.models._design import Design
-from montecert.models._formula import FormulaText
-from montecert.models._table import Table
+from montecert.formulas import Design, FormulaText
+from montecert.models import Description
+from montecert.models.prediction import _model as prediction
 from montecert.results import Draws
 from montecert.runs._keeping import kept
+from montecert.tables import Table
 
 NEW = predictors(7, seed=5)
 LINKS = [*FAMILIES, ("bernoulli", "probit"), ("binomial", "logit")]

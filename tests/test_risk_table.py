@@ -11,7 +11,7 @@ import pytest
 
 import montecert as mc
 from montecert.cli import main
-from montecert.models.features import Encoder, LabelledTable
+from montecert.formulas import Encoder, LabelledTable
 from montecert.risk._table import _without_counters
 
 FORM = {"separator": None, "decimal": None, "encoding": None}

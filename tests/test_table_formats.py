@@ -17,11 +17,9 @@ from hypothesis import strategies as st
 import montecert as mc
 from montecert.auditing._subject import subject_of
 from montecert.cli import main
-from montecert.models._limits import MOST
-from montecert.models._table_file import FileFormat, load_table
-from montecert.models.edges import read_edges
 from montecert.models.regression import build_regression
-from montecert.models.source import Source
+from montecert.tables import FileFormat, Source, load_table, read_edges
+from montecert.tables._limits import MOST
 
 GENERATOR = np.random.default_rng(3)
 COLUMNS = {

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from montecert.errors import InputError
-from montecert.models.source import read_source
 from montecert.rounding import Floats
+from montecert.tables import read_source
 
 _NO_DRAWS = "optimize", "diagnose", "log_prob"
 _CHAIN_COLUMNS = ".chain", "chain"

@@ -33,8 +33,8 @@ def density(
     """
     import pandas as pd
 
-    from montecert.models.edges import read_edges
     from montecert.stein import graph_density
+    from montecert.tables import read_edges
 
     listed = read_edges(edges, source=source, target=target, encoding=encoding)
     result = graph_density(listed, dimension=dimension, kind=kind, smooth=smooth)

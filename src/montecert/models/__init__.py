@@ -3,7 +3,6 @@
 Tables and formulas are in `regression`, so that samplers load neither pandas nor formulae.
 """
 
-from montecert.models._arithmetic import FUNCTIONS, compute
 from montecert.models._bounded import MOST_BOUNDED_DIMENSIONS, BoundedDensity, checked_box
 from montecert.models._counts import GroupedModel, NegativeBinomialModel
 from montecert.models._description import Description
@@ -31,7 +30,6 @@ from montecert.models._summary import orthonormalise
 Target = RidgeSum | GaussianModel | GroupedModel | NegativeBinomialModel | BoundedDensity
 
 __all__ = [
-    "FUNCTIONS",
     "MOST_BOUNDED_DIMENSIONS",
     "SOFTNESS",
     "Absolute",
@@ -62,7 +60,6 @@ __all__ = [
     "StudentLog",
     "Target",
     "checked_box",
-    "compute",
     "gram",
     "identical_rows",
     "joint_prior",

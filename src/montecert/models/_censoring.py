@@ -3,9 +3,8 @@
 import jax.numpy as jnp
 import numpy as np
 
+from montecert.formulas import COUNTS, INTERVAL, LEFT, NONE, RIGHT, Outcome
 from montecert.models._arrays import Values
-from montecert.models._modifiers import COUNTS, INTERVAL, LEFT, NONE, RIGHT
-from montecert.models._outcomes import Outcome
 from montecert.models._row_densities import ROW_DENSITIES, Own
 from montecert.models._tails import Tails, beta_tails, gamma_tails, log_complement, normal_tails, student_tails
 from montecert.rounding import Floats

@@ -10,9 +10,9 @@ import numpy as np
 from jax import lax
 
 from montecert.densities import Density, Layer, Observed
+from montecert.formulas import Block
 from montecert.models._arrays import Values
 from montecert.models._censoring import row_likelihoods
-from montecert.models._design import Block
 from montecert.models._exact_fit import refuse_exact_fit
 from montecert.models._group_prior import BlockPrior
 from montecert.models._parts import Parts

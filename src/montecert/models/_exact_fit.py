@@ -8,7 +8,7 @@ from scipy.sparse.linalg import lsqr
 from scipy.special import logit
 
 from montecert.errors import InputError
-from montecert.models._modifiers import NONE
+from montecert.formulas import NONE
 from montecert.models._parts import Parts
 from montecert.models._rows import Rows
 from montecert.models._summary import summarise

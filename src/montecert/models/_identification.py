@@ -7,8 +7,8 @@ from itertools import islice
 import numpy as np
 
 from montecert.errors import InputError
+from montecert.formulas import Outcome
 from montecert.models._likeness import Likeness
-from montecert.models._outcomes import Outcome
 from montecert.models._ridge_sum import RidgeSum
 from montecert.rounding import Floats, triangular_factor
 

@@ -6,9 +6,7 @@ from itertools import combinations, groupby
 import numpy as np
 
 from montecert.errors import InputError
-from montecert.models._design import Coefficient, Design
-from montecert.models._outcomes import Outcome
-from montecert.models._terms import MOST_COEFFICIENTS
+from montecert.formulas import MOST_COEFFICIENTS, Coefficient, Design, Outcome
 from montecert.rounding import Floats
 from montecert.variables import Axis, Role, Variable
 

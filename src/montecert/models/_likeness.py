@@ -8,9 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from montecert.errors import InputError
-from montecert.models._design import MOST_CELLS
+from montecert.formulas import MOST_CELLS, Outcome
 from montecert.models._likelihoods import assemble, binomial_likelihood, binomial_rows, poisson_likelihood
-from montecert.models._outcomes import Outcome
 from montecert.models._ridge_sum import RidgeSum
 from montecert.models._ridges import Ridge
 from montecert.models._shapes import CentredExponential

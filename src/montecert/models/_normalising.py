@@ -9,9 +9,9 @@ from scipy import special, stats
 
 from montecert.densities import float64
 from montecert.errors import EnvelopeError
+from montecert.formulas import NONE
 from montecert.models._arrays import Values
 from montecert.models._density import density
-from montecert.models._modifiers import NONE
 from montecert.models._parts import Parts
 from montecert.models._priors import CoefficientPrior
 from montecert.models._scale_laws import HalfStudent, LogNormal, PowerGamma, ScaleLaw

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
+from montecert.formulas import Block, Outcome
 from montecert.models._description import Description
-from montecert.models._design import Block
 from montecert.models._families import Family
 from montecert.models._identification import Identification
 from montecert.models._likeness import Likeness
-from montecert.models._outcomes import Outcome
 from montecert.models._prior_choice import PriorChoice
 from montecert.models._priors import joint_prior
 from montecert.models._ridge_sum import RidgeSum

@@ -7,12 +7,10 @@ import numpy as np
 from scipy.special import logit, logsumexp
 
 from montecert.errors import InputError, suggestion
-from montecert.models._design import Design
+from montecert.formulas import INTERVAL, NONE, Design, Outcome
 from montecert.models._families import Family
 from montecert.models._identification import Estimates
 from montecert.models._layout import coefficient_names
-from montecert.models._modifiers import INTERVAL, NONE
-from montecert.models._outcomes import Outcome
 from montecert.models._priors import (
     CoefficientPrior,
     CorrelationPrior,

@@ -7,9 +7,9 @@ import numpy as np
 from jax import lax
 from scipy.special import gammaln
 
+from montecert.formulas import Outcome
 from montecert.models._arrays import Values
 from montecert.models._likelihoods import Piece, binomial_constants, binomial_rows, poisson_constants, poisson_rows
-from montecert.models._outcomes import Outcome
 from montecert.models._shapes import Probit, Softplus, Square, StudentLog
 from montecert.models._special import LOG_ROOT_TAU, log_beta
 from montecert.models._stirling import stirling_error

@@ -6,11 +6,10 @@ from dataclasses import replace
 import jax.numpy as jnp
 import numpy as np
 
+from montecert.formulas import NONE, Outcome
 from montecert.models._arrays import Values
 from montecert.models._censoring import row_likelihoods
 from montecert.models._likelihoods import Piece, binomial_rows, poisson_rows
-from montecert.models._modifiers import NONE
-from montecert.models._outcomes import Outcome
 from montecert.models._row_densities import Own, negative_binomial_constants, negative_binomial_energy
 from montecert.models._rows import Rows
 from montecert.models._shapes import Square

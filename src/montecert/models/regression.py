@@ -8,25 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from montecert.formulas import DATES, Design, FormulaText, drop_weightless, needed_columns, read_outcome, with_intercept
 from montecert.models import Target
 from montecert.models._description import Description
-from montecert.models._design import Design, with_intercept
 from montecert.models._families import choose_family
-from montecert.models._formula import FormulaText
 from montecert.models._identification import Identification, refuse_flat_priors
 from montecert.models._layout import centre_predictors, lay_out
-from montecert.models._leaves import DATES
 from montecert.models._likeness import likeness_of
-from montecert.models._modifiers import drop_weightless, needed_columns
-from montecert.models._new_rows import keep_rows, recipe_of
-from montecert.models._outcomes import read_outcome
 from montecert.models._parts import Parts
 from montecert.models._prior_choice import PriorChoice
 from montecert.models._rows import Rows
-from montecert.models._table import Table
-from montecert.models._table_file import Data, FileFormat, load_table
-from montecert.models._table_record import recorded_table, table_record
 from montecert.models._target import exact_target
+from montecert.models.prediction import keep_rows, recipe_of
+from montecert.tables import Data, FileFormat, Table, load_table, recorded_table, table_record
 
 if TYPE_CHECKING:
     from montecert.densities import Density, Observed

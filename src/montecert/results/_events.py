@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from montecert.arithmetic import FUNCTIONS, compute
 from montecert.errors import InputError
 from montecert.results._draws import Draws
 from montecert.rounding import Mask
@@ -16,9 +17,6 @@ Event = str | Callable[[Draws], ArrayLike]
 
 def from_text(text: str, draws: Draws, unreadable: str) -> ArrayLike | None:
     """The text's value in each draw, or None if it names a scalar that has NaN draws."""
-    # The package loads SciPy.
-    from montecert.models import FUNCTIONS, compute
-
     # Parameters' names hold brackets and bars, so they are hidden from Python's grammar, the longest first.
     names = sorted((name for name in draws.positions if name in text), key=len, reverse=True)
     known = "|".join(map(re.escape, names)) or "(?!)"

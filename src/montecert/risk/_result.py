@@ -17,7 +17,7 @@ from montecert.risk._task import Predictor
 from montecert.rounding import format_interval
 
 if TYPE_CHECKING:
-    from montecert.models.features import Encoder
+    from montecert.formulas import Encoder
 
 
 class Trial(NamedTuple):

@@ -98,7 +98,7 @@ def load(path: str | os.PathLike[str], *, model: Model | None = None) -> Certifi
         raise InputError(f"This is not the model that {os.fspath(path)!r} was saved from: {error}.") from error
     encoder = None
     if record["encoder"]:
-        from montecert.models.features import Encoder
+        from montecert.formulas import Encoder
 
         encoder = Encoder(**record["encoder"])
     return CertifiedModel(

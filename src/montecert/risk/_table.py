@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from montecert.errors import InputError
-from montecert.models.features import Data, Encoder, LabelledTable
+from montecert.formulas import Encoder, LabelledTable
 from montecert.options import chosen, seed_of
 from montecert.risk._certify import certify
 from montecert.risk._model import Model
@@ -16,6 +16,7 @@ from montecert.risk._networks import Network, linear, mlp
 from montecert.risk._result import CertifiedModel
 from montecert.risk._split import Examples, Split, finite_array, sealed_count
 from montecert.rounding import Floats
+from montecert.tables import Data
 
 _MODELS = {"auto": [linear(), mlp()], "linear": [linear()], "mlp": [mlp()]}
 _SCALING_ROWS = 30

@@ -115,11 +115,11 @@ def adjacency_of(graph: Any) -> tuple[Adjacency, np.ndarray | None]:
     if sparse.issparse(graph):
         return _from_matrix(graph), None
     if isinstance(graph, str | PathLike):
-        from montecert.models.edges import read_edges
+        from montecert.tables import read_edges
 
         graph = read_edges(Path(graph))
     if hasattr(graph, "columns"):
-        from montecert.models.edges import edge_columns
+        from montecert.tables import edge_columns
 
         names = list(graph.columns)
         if ends := edge_columns([str(name) for name in names]):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from montecert.models._table import Table
+from montecert.tables._table import Table
 
 
 def _cells(values: pd.Series | pd.Index) -> list[Any]:

@@ -4,8 +4,8 @@ import ast
 
 import numpy as np
 
+from montecert.formulas import CODERS, Formula, Leaf
 from montecert.models._description import Description
-from montecert.models._formula import CODERS, Formula, Leaf
 from montecert.rounding import Floats
 
 _STEP = 1e-5

@@ -13,12 +13,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.interpolate import BSpline
 
+from montecert.arithmetic import FUNCTIONS, compute
 from montecert.errors import InputError, suggestion
-from montecert.models._arithmetic import FUNCTIONS, compute
-from montecert.models._formula import CODERS, Leaf
-from montecert.models._table import Factor, Table, label_of, to_factor
-from montecert.models._terms import MOST_COEFFICIENTS
+from montecert.formulas._syntax import CODERS, Leaf
+from montecert.formulas._terms import MOST_COEFFICIENTS
 from montecert.rounding import Floats, Integers
+from montecert.tables import Factor, Table, label_of, to_factor
 
 # The key under which a memory lists the columns that held dates.
 DATES = "columns of dates"

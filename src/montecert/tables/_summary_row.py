@@ -5,9 +5,9 @@ import re
 import numpy as np
 
 from montecert.errors import InputError
-from montecert.models._numbers import to_numbers
-from montecert.models._records import Records
-from montecert.models._table import Table
+from montecert.tables._numbers import to_numbers
+from montecert.tables._records import Records
+from montecert.tables._table import Table
 
 _CAPTION = re.compile(rb"\W*(grand )?(totals?|sum|summe|gesamt|mean|average)\W*", re.IGNORECASE)
 

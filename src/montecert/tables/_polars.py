@@ -8,9 +8,9 @@ import pandas as pd
 import polars as pl
 
 from montecert.errors import InputError
-from montecert.models._limits import check_limits
-from montecert.models._table import respelled, to_factor
-from montecert.models.source import Source
+from montecert.tables._limits import check_limits
+from montecert.tables._source import Source
+from montecert.tables._table import respelled, to_factor
 
 
 def _values(column: pl.Series) -> Any:

@@ -11,11 +11,11 @@ import numpy as np
 from formulae.contrasts import pick_contrasts
 
 from montecert.errors import InputError
-from montecert.models._formula import Formula, Leaf, Term, term_name
-from montecert.models._leaves import Columns, Reading
-from montecert.models._table import Factor, Table
-from montecert.models._terms import MOST_COEFFICIENTS
+from montecert.formulas._leaves import Columns, Reading
+from montecert.formulas._syntax import Formula, Leaf, Term, term_name
+from montecert.formulas._terms import MOST_COEFFICIENTS
 from montecert.rounding import Floats
+from montecert.tables import Factor, Table
 
 MOST_CELLS = 500_000_000
 _MOST_CORRELATED = 30

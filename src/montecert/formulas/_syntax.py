@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from montecert.errors import InputError
-from montecert.models._table import tidy
-from montecert.models._terms import expand_terms
+from montecert.formulas._terms import expand_terms
+from montecert.tables import tidy
 
 # The calls that make a factor.
 CODERS = ("C", "T", "factor")

@@ -9,21 +9,18 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from montecert.errors import InputError
+from montecert.formulas import Design, FormulaText, with_intercept
 from montecert.models._description import Description
-from montecert.models._design import Design, with_intercept
 from montecert.models._families import choose_family
-from montecert.models._formula import FormulaText
-from montecert.models._linear import Linear, Lookup, stream
-from montecert.models._new_rows import Inputs, fitted_inputs, read_inputs
-from montecert.models._predictors import Predictors
-from montecert.models._prior_draws import prior_draws
-from montecert.models._responses import Response
 from montecert.models._rows import Rows
-from montecert.models._table_file import Data, FileFormat
+from montecert.models.prediction._linear import Linear, Lookup, stream
+from montecert.models.prediction._new_rows import Inputs, fitted_inputs, read_inputs
+from montecert.models.prediction._predictors import Predictors
+from montecert.models.prediction._prior_draws import prior_draws
+from montecert.models.prediction._responses import Response
 from montecert.pools import cores
 from montecert.rounding import Floats
-
-__all__ = ["Data", "FileFormat", "Inputs", "Lookup", "Model", "Prediction"]
+from montecert.tables import Data, FileFormat
 
 # The cells of a design that are made at once, and the values that one thread holds.
 _CELLS, _VALUES = 2**21, 2**18

@@ -10,15 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from montecert.errors import InputError
-from montecert.models._features import Features, TypedTable, check_size
-from montecert.models._formula import CODERS, FormulaText, Leaf, term_name
-from montecert.models._leaves import Reading, numbers
-from montecert.models._outcomes import read_outcome
-from montecert.models._table import Factor
-from montecert.models._table_file import Data, FileFormat, load_table
+from montecert.formulas._features import Features, TypedTable, check_size
+from montecert.formulas._leaves import Reading, numbers
+from montecert.formulas._outcomes import read_outcome
+from montecert.formulas._syntax import CODERS, FormulaText, Leaf, term_name
 from montecert.rounding import Floats, Integers
-
-__all__ = ["Data", "Encoder", "LabelledTable"]
+from montecert.tables import Data, Factor, FileFormat, load_table
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from typing import Any, Protocol, runtime_checkable
 import pandas as pd
 
 from montecert.errors import InputError
-from montecert.models._limits import check_limits
-from montecert.models._numbers import decimal_mark
-from montecert.models._records import Records, find_records
-from montecert.models._summary_row import refuse_summary_row
-from montecert.models._table import Table, respelled
-from montecert.models.source import Source, read_source
+from montecert.tables._limits import check_limits
+from montecert.tables._numbers import decimal_mark
+from montecert.tables._records import Records, find_records
+from montecert.tables._source import Source, read_source
+from montecert.tables._summary_row import refuse_summary_row
+from montecert.tables._table import Table, respelled
 
 
 @runtime_checkable
@@ -80,7 +80,7 @@ def _records(source: Source, wanted: Collection[str], form: FileFormat) -> Recor
         raise InputError(f"The separator must be one character such as ',' or ';', or 'tab', not {separator!r}.")
     if not source.is_workbook:
         return find_records(source.utf8(form.encoding), wanted, separator or _SEPARATORS)
-    from montecert.models._workbook import sheet_text
+    from montecert.tables._workbook import sheet_text
 
     return find_records(sheet_text(source, wanted, form.decimal or "."), wanted, "\t")
 
@@ -111,7 +111,7 @@ def _frame(data: object, wanted: Collection[str], *, everything: bool) -> pd.Dat
             f"data must be a pandas or Polars DataFrame, a dict of columns or a path, not {type(data).__name__}."
         )
     if not isinstance(data, pd.DataFrame | Mapping):
-        from montecert.models._polars import from_polars
+        from montecert.tables._polars import from_polars
 
         return from_polars(data, wanted, everything=everything)
     try:

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from montecert.errors import InputError
-from montecert.models._design import MOST_CELLS
-from montecert.models._formula import CODERS, Leaf
-from montecert.models._leaves import DATES, Reading
-from montecert.models._table import Factor, Table
+from montecert.formulas._design import MOST_CELLS
+from montecert.formulas._leaves import DATES, Reading
+from montecert.formulas._syntax import CODERS, Leaf
 from montecert.rounding import Floats, Integers
+from montecert.tables import Factor, Table
 
 _MOST_LEVELS = 500
 _MOST_FEATURES = 4000

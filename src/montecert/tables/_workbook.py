@@ -11,9 +11,9 @@ from zipfile import BadZipFile, ZipFile
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from montecert.errors import InputError, suggestion
-from montecert.models._limits import check_limits
-from montecert.models._table import folded, label_of
-from montecert.models.source import PREAMBLE, Source
+from montecert.tables._limits import check_limits
+from montecert.tables._source import PREAMBLE, Source
+from montecert.tables._table import folded, label_of
 
 _MOST_SPANNED = 50_000_000
 

@@ -7,17 +7,11 @@ from copy import copy
 import numpy as np
 import pandas as pd
 
+from montecert.formulas import Design, Leaf, Outcome, TypedTable, numbers, unwrapped
 from montecert.models._description import Description, KeptRows, Recipe
-from montecert.models._design import Design
-from montecert.models._features import TypedTable
-from montecert.models._formula import Leaf
-from montecert.models._leaves import numbers
-from montecert.models._modifiers import unwrapped
-from montecert.models._outcomes import Outcome
 from montecert.models._prior_choice import PriorChoice
-from montecert.models._table import Factor, Table
-from montecert.models._table_file import Data, FileFormat, load_table
 from montecert.rounding import Floats
+from montecert.tables import Data, Factor, FileFormat, Table, load_table
 
 MOST_KEPT = 10_000
 

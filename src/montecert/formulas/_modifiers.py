@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from montecert.errors import InputError
-from montecert.models._formula import Formula, Leaf
-from montecert.models._leaves import labels, numbers
-from montecert.models._table import Table
+from montecert.formulas._leaves import labels, numbers
+from montecert.formulas._syntax import Formula, Leaf
 from montecert.rounding import Floats
+from montecert.tables import Table
 
 LEFT, NONE, RIGHT, INTERVAL = -1.0, 0.0, 1.0, 2.0
 COUNTS = ("poisson", "negative-binomial")

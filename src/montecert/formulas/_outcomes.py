@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from montecert.errors import InputError, suggestion
-from montecert.models._formula import CODERS, Leaf
-from montecert.models._leaves import evaluate, labels, numbers
-from montecert.models._modifiers import COUNTS, INTERVAL, read_statuses, read_upper_ends, read_weights, unwrapped
-from montecert.models._table import Factor, Table, label_of, to_factor
+from montecert.formulas._leaves import evaluate, labels, numbers
+from montecert.formulas._modifiers import COUNTS, INTERVAL, read_statuses, read_upper_ends, read_weights, unwrapped
+from montecert.formulas._syntax import CODERS, Leaf
 from montecert.rounding import Floats, Integers
+from montecert.tables import Factor, Table, label_of, to_factor
 
 _MOST_LEVELS = 100
 # Calls that can only be an outcome, and the family of each.

@@ -8,9 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from montecert.errors import InputError
-from montecert.models._limits import check_limits
-
-__all__ = ["PREAMBLE", "Source", "lines_of", "read_source"]
+from montecert.tables._limits import check_limits
 
 # Titles and comments above the header are skipped, up to this many lines.
 PREAMBLE = 100

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from montecert.errors import InputError, suggestion
-from montecert.models._dates import look_like_dates, read_dates, to_days
-from montecert.models._limits import MOST, check_limits
-from montecert.models._numbers import to_numbers
 from montecert.rounding import Floats, Integers, Mask
+from montecert.tables._dates import look_like_dates, read_dates, to_days
+from montecert.tables._limits import MOST, check_limits
+from montecert.tables._numbers import to_numbers
 
 # A spreadsheet writes these where a formula failed.
 FAILED = frozenset({"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"})

@@ -9,10 +9,10 @@ from itertools import compress, islice
 import numpy as np
 
 from montecert.errors import InputError
-from montecert.models._limits import check_limits
-from montecert.models._table import folded
-from montecert.models.source import PREAMBLE, lines_of
 from montecert.rounding import Integers
+from montecert.tables._limits import check_limits
+from montecert.tables._source import PREAMBLE, lines_of
+from montecert.tables._table import folded
 
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*")
 

@@ -10,11 +10,9 @@ from pathlib import Path
 import pandas as pd
 
 from montecert.errors import InputError
-from montecert.models._limits import check_limits
-from montecert.models._table import FAILED, MISSING, folded, respelled, tidy, to_factor
-from montecert.models.source import PREAMBLE, lines_of, read_source
-
-__all__ = ["edge_columns", "read_edges"]
+from montecert.tables._limits import check_limits
+from montecert.tables._source import PREAMBLE, lines_of, read_source
+from montecert.tables._table import FAILED, MISSING, folded, respelled, tidy, to_factor
 
 _SOURCES = frozenset({"source", "from", "src", "node"})
 _TARGETS = frozenset({"target", "to", "dst", "neighbour", "neighbor"})
@@ -43,11 +41,11 @@ def _text(path: Path, encoding: str | None) -> bytes:
     """The file as delimited text, whatever its format."""
     source = read_source(path)
     if source.is_workbook:
-        from montecert.models._workbook import sheet_text
+        from montecert.tables._workbook import sheet_text
 
         return sheet_text(source)
     if source.is_parquet:
-        from montecert.models._polars import from_polars
+        from montecert.tables._polars import from_polars
 
         return from_polars(source).to_csv(sep="\t", index=False).encode()
     return source.utf8(encoding)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from montecert.errors import InputError
+from montecert.formulas import Block
 from montecert.models._description import Description
-from montecert.models._design import Block
 from montecert.models._priors import CoefficientPrior, ScalePrior
 from montecert.rounding import Floats
 

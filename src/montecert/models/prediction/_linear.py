@@ -7,9 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
+from montecert.formulas import Design, find_levels, places
 from montecert.models._description import Description
-from montecert.models._design import Design
-from montecert.models._leaves import find_levels, places
 from montecert.models._rows import Rows
 from montecert.rounding import Floats
 

@@ -9,6 +9,8 @@ import numpy as np
 
 from montecert.errors import InputError, suggestion
 
+__all__ = ["FUNCTIONS", "compute"]
+
 FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "I": np.asarray,
     "abs": np.abs,
