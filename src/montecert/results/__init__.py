@@ -6,9 +6,10 @@ Importing this package loads only NumPy, because pandas, SciPy and xarray each t
 from montecert.results._annealed import Annealed
 from montecert.results._draws import Draws
 from montecert.results._effects import Effects
-from montecert.results._posterior import LEVELS, Posterior
+from montecert.results._posterior import Posterior
 from montecert.results._record import ChainRun, Mode, Pointwise, Run, Stop, library_versions
 from montecert.results._score_record import ScoreRun
+from montecert.results._summary import LEVELS
 
 __all__ = [
     "LEVELS",

@@ -1,6 +1,5 @@
 """The result of a run."""
 
-import math
 import os
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,18 +7,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from montecert.certificate import Certificate, Grade, Status, grade_of
-from montecert.chains import binary_units
 from montecert.chains.scores import Plan
 from montecert.errors import InputError, printable
 from montecert.options import fraction
 from montecert.results._answers import Answers
-from montecert.results._certifier import Certifier, Share, quantile_label
+from montecert.results._certifier import Certifier, Share
 from montecert.results._comparison import check_comparable, log_ratio, ratio
 from montecert.results._draws import Draws
 from montecert.results._events import Event, occurrences
+from montecert.results._json import fields
 from montecert.results._record import ChainRun, Pointwise, Run, library_versions
 from montecert.results._report import report
 from montecert.results._score_record import ScoreRun
+from montecert.results._summary import listed_certificates, summary_columns
 from montecert.rounding import Floats
 
 if TYPE_CHECKING:
@@ -27,13 +27,7 @@ if TYPE_CHECKING:
 
     from montecert.models import Description
 
-# The quantiles that every result reports.
-LEVELS = (0.05, 0.5, 0.95)
 _DIAGNOSTICS = ("rhat", "nested_rhat", "ess", "ess_bulk", "ess_tail", "ess_squared", "mcse_mean", "stuck", "structural")
-
-
-def _for_json(numbers: dict[str, float]) -> dict[str, float | None]:
-    return {name: number if math.isfinite(number) else None for name, number in numbers.items()}
 
 
 class Posterior(Answers):
@@ -137,37 +131,12 @@ class Posterior(Answers):
     @cached_property
     def certificates(self) -> tuple[Certificate, ...]:
         """Three quantiles and the mean of each scalar, the log evidence and the draws' distance, where certified."""
-        certifier, names, rows = self._certifier, self.draws.names, self.draws.rows
-        means = [(name, row) for name, row in zip(names, rows, strict=True) if certifier.has_mean(name)]
-        evidence, levels = certifier.lists_evidence, LEVELS if certifier.has_quantiles else ()
-        share = (1 - self.confidence) / max(1, len(levels) * len(names) + len(means) + evidence), self.confidence
-        columns = [certifier.quantiles(names, rows, self._ordered, level, share) for level in levels]
-        return (
-            *(certificate for row in zip(*columns, strict=True) for certificate in row),
-            *(certifier.mean(name, row, share) for name, row in means),
-            *([certifier.log_evidence(share)] if evidence else []),
-            *([self._run.plan.certificate] if isinstance(self._run, ScoreRun) else []),
-        )
+        listed = listed_certificates(self._certifier, self.draws, self._ordered, self.confidence)
+        return (*listed, self._run.plan.certificate) if isinstance(self._run, ScoreRun) else listed
 
     @cached_property
     def _columns(self) -> dict[str, np.ndarray]:
-        ordered, errors = self._ordered, {}
-        with np.errstate(all="ignore"):
-            units = binary_units(np.abs(ordered[:, [0, -1]]).max(axis=1))
-            scaled = ordered / units[:, None]
-            columns = {"mean": units * scaled.mean(axis=1), "sd": units * scaled.std(axis=1, ddof=1)}
-            for at, level in enumerate(LEVELS):
-                below, part = divmod(level * (self.draws.count - 1), 1)
-                values = ordered[:, int(below)] + part * (ordered[:, int(below) + 1] - ordered[:, int(below)])
-                # NaN sorts last, and leaves every quantile undefined.
-                values[np.isnan(ordered[:, -1])] = np.nan
-                columns[label := quantile_label(level)] = values
-                if self._certifier.has_quantiles:
-                    listed = self.certificates[at : len(LEVELS) * len(ordered) : len(LEVELS)]
-                    ends = np.array([(certificate.lower, certificate.upper) for certificate in listed])
-                    errors[f"{label}_error"] = np.abs(ends - values[:, None]).max(axis=1)
-        diagnostics = self._certifier.diagnostic_columns()
-        return columns | {"ess": diagnostics["ess"]} | errors | diagnostics
+        return summary_columns(self._certifier, self._ordered, self.certificates)
 
     def _frame(self, columns: dict[str, np.ndarray]) -> pd.DataFrame:
         import pandas as pd
@@ -250,31 +219,7 @@ class Posterior(Answers):
 
     def to_dict(self) -> dict[str, Any]:
         """The result without its draws, ready for JSON. None stands for a number that is not finite."""
-        chains = {
-            "chains": self.draws.chains,
-            "gradient_evaluations": self.gradient_evaluations,
-            "divergences": self.divergences,
-            "modes": [{"weight": float(mode.weight), "means": _for_json(mode.means)} for mode in self.modes],
-        }
-        return {
-            "grade": self.grade.value,
-            "method": self.method,
-            "reliable": self.reliable,
-            "interrupted": self.interrupted,
-            "stopped": self.stopped,
-            "rows": self.rows,
-            "draws": self.draws.count,
-            "seed": self.seed,
-            "notes": list(self.notes),
-            "priors": self.priors,
-            **(chains if isinstance(self._run, ChainRun) else {}),
-            **({"gradient_evaluations": self.gradient_evaluations} if isinstance(self._run, ScoreRun) else {}),
-            "parameters": {
-                name: _for_json({key: value for key, value in row.items() if not key.endswith("_error")})
-                for name, row in zip(self.draws.names, self._table(), strict=True)
-            },
-            "certificates": [certificate.to_dict() for certificate in self.certificates],
-        }
+        return fields(self)
 
     def report(self, *, effects: bool = False) -> str:
         """The table, the priors and the verdict, as text. `effects` lists group effects and large arrays in full."""
