@@ -4,7 +4,7 @@ import math
 from json import dumps
 from pathlib import Path
 
-from montecert.cli._output import cell, show, tell
+from montecert.cli._output import show, show_csv, tell
 
 
 def density(
@@ -31,8 +31,6 @@ def density(
         encoding: The encoding, if it is not UTF-8, UTF-16 or Windows-1252.
         json: Print JSON instead of CSV.
     """
-    import pandas as pd
-
     from montecert.stein import graph_density
     from montecert.tables import read_edges
 
@@ -40,17 +38,14 @@ def density(
     result = graph_density(listed, dimension=dimension, kind=kind, smooth=smooth)
     for line in repr(result).splitlines():
         tell(line)
-    table = pd.DataFrame(
-        {"node": result.nodes, "density": result.density, "weight": result.weights, "component": result.component}
-    )
+    rows = zip(result.nodes, result.density.tolist(), result.weights.tolist(), result.component.tolist(), strict=True)
     if json:
         nodes = {
             node: {"density": None if math.isnan(value) else value, "weight": weight, "component": component}
-            for node, value, weight, component in table.itertuples(index=False)
+            for node, value, weight, component in rows
         }
         facts = {"grade": result.grade, "kind": result.kind, "dimension": result.dimension, "notes": result.notes}
         show(dumps(facts | {"nodes": nodes}, allow_nan=False))
     else:
-        table["node"] = table["node"].map(cell)
-        show(table.to_csv(index=False, float_format="%.6g", lineterminator="\n").removesuffix("\n"))
+        show_csv(("node", "density", "weight", "component"), rows)
     return 0

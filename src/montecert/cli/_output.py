@@ -1,10 +1,14 @@
 """Results go to standard output, and everything else to standard error."""
 
+import csv
+import io
 import math
 import os
 import re
 import sys
 import time
+from collections.abc import Iterable
+from itertools import chain
 
 from montecert.errors import printable
 from montecert.progress import Progress
@@ -69,7 +73,16 @@ def tell(line: str) -> None:
         print(printable(line), file=sys.stderr)
 
 
-def cell(text: str) -> str:
-    """A label for CSV output, which neither a terminal nor a spreadsheet will run."""
-    runs = text.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[-+]?[0-9.]+", text)
-    return "'" * runs + printable(text)
+def _cell(value: object) -> object:
+    """A missing number is empty, and text is such that neither a terminal nor a spreadsheet will run it."""
+    if not isinstance(value, str):
+        return "" if isinstance(value, float) and math.isnan(value) else value
+    runs = value.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[-+]?[0-9.]+", value)
+    return "'" * runs + printable(value)
+
+
+def show_csv(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    """Print a table as CSV, with every digit of its numbers."""
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerows(map(_cell, row) for row in chain([header], rows))
+    show(text.getvalue().removesuffix("\n"))

@@ -1,15 +1,12 @@
 """`montecert predict`, for a saved posterior or a saved classifier."""
 
-import csv
-import io
-from collections.abc import Iterable, Sequence
 from json import dumps
 from pathlib import Path
 from typing import Any
 
 import montecert
 from montecert.cli._options import NOT_RELIABLE
-from montecert.cli._output import cell, show, tell
+from montecert.cli._output import show, show_csv, tell
 from montecert.cli._risk import model_file
 from montecert.errors import InputError
 
@@ -29,13 +26,6 @@ def _is_classifier(path: Path) -> bool:
         return False
 
 
-def _show_csv(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-    writer.writerow(map(cell, header))
-    writer.writerows([cell(one) if isinstance(one, str) else one for one in row] for row in rows)
-    show(text.getvalue().removesuffix("\n"))
-
-
 def _classify(path: Path, data: Path, form: dict[str, Any], *, json: bool) -> int:
     certified, notes = montecert.risk.load(model_file(path)), list[str]()
     if certified.outcome is None:
@@ -47,7 +37,7 @@ def _classify(path: Path, data: Path, form: dict[str, Any], *, json: bool) -> in
         show(dumps({"predictions": labels, "notes": notes, "certificates": [certified.risk.to_dict()]}))
     else:
         tell(certified.risk.headline)
-        _show_csv([certified.outcome], ([label] for label in labels))
+        show_csv([certified.outcome], ([label] for label in labels))
     return 0
 
 
@@ -99,5 +89,5 @@ def predict(
         verdict = {"grade": posterior.grade.value, "reliable": posterior.reliable, "notes": posterior.notes}
         show(dumps({"predictions": frame.to_dict("records"), **verdict}, allow_nan=False))
     else:
-        _show_csv(list(frame.columns), frame.itertuples(index=False, name=None))
+        show_csv(frame.columns, frame.itertuples(index=False, name=None))
     return 0 if posterior.reliable else NOT_RELIABLE
