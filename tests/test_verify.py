@@ -33,6 +33,14 @@ def decide(tmp_path):
     return run
 
 
+@pytest.fixture(params=["dense", "compiled"])
+def engine(request, monkeypatch):
+    if request.param == "compiled":
+        monkeypatch.setattr(_search, "perceptron", lambda *arguments: None)
+    else:
+        monkeypatch.delattr(_search, "Compiled")
+
+
 def random_layers(sizes, seed):
     generator = np.random.default_rng(seed)
     return [
@@ -75,7 +83,7 @@ SIZES = {"input splits": (3, 10, 10, 2), "neuron splits": (20, 5, 4, 2)}
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("sizes", SIZES.values(), ids=SIZES)
-def test_the_verdict_changes_at_the_exact_optimum(sizes, seed, decide, tmp_path):
+def test_the_verdict_changes_at_the_exact_optimum(sizes, seed, decide, engine, tmp_path):
     layers = random_layers(sizes, seed)
     least, box = least_largest_output(layers), ([-1] * sizes[0], [1] * sizes[0])
     assert decide(perceptron(layers), *box, both_below(least - 1e-3)).verdict == "unsat"
@@ -92,7 +100,7 @@ def test_the_verdict_changes_at_the_exact_optimum(sizes, seed, decide, tmp_path)
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("sizes", SIZES.values(), ids=SIZES)
-def test_the_bounds_alone_never_rule_out_a_barely_unsafe_set(sizes, seed, decide, monkeypatch):
+def test_the_bounds_alone_never_rule_out_a_barely_unsafe_set(sizes, seed, decide, engine, monkeypatch):
     def stop_after_enough(search, batches):
         search.undecided += 1000 * (search.branches > 250)
 
@@ -102,7 +110,7 @@ def test_the_bounds_alone_never_rule_out_a_barely_unsafe_set(sizes, seed, decide
     assert decide(perceptron(layers), [-1] * sizes[0], [1] * sizes[0], unsafe).verdict == "unknown"
 
 
-def test_a_needle_that_no_gradient_points_to_is_found(decide):
+def test_a_needle_that_no_gradient_points_to_is_found(decide, engine):
     # The output is 1e-6 - |x - centre|_1 where that is positive, and flat elsewhere.
     layers = [[np.zeros_like(weights), np.zeros_like(biases)] for weights, biases in random_layers((3, 10, 10, 2), 0)]
     centre = np.array([0.3, -0.7, 0.1])
@@ -144,7 +152,7 @@ def test_a_pole_is_never_proved_safe(decide):
         ([0.1, 0], [0.1, 0], f"(>= (+ Y_0 X_1) 0.1{'0' * 28}1)", "unknown"),
     ],
 )
-def test_kinds_of_property(lower, upper, unsafe, verdict, decide):
+def test_kinds_of_property(lower, upper, unsafe, verdict, decide, engine):
     assert decide(MAXIMUM, lower, upper, unsafe).verdict == verdict
 
 
@@ -208,18 +216,18 @@ def test_the_process_ends_at_the_timeout_though_its_work_never_does():
 
 
 def test_an_internal_error_is_raised(monkeypatch):
-    monkeypatch.setattr(_search, "bound", lambda *arguments: 1 / 0)
+    monkeypatch.setattr(_search.Dense, "bound", lambda *arguments: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         verify(MAXIMUM, EXAMPLES / "maximum.vnnlib")
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_bound_that_is_not_a_number_proves_nothing(value, monkeypatch):
-    def spoiled(*arguments, bound=_search.bound):
+    def spoiled(*arguments, bound=_search.Dense.bound):
         found = bound(*arguments)
         return found._replace(offsets=np.full(found.offsets.shape, value))
 
-    monkeypatch.setattr(_search, "bound", spoiled)
+    monkeypatch.setattr(_search.Dense, "bound", spoiled)
     assert verify(MAXIMUM, EXAMPLES / "maximum.vnnlib").verdict == "unknown"
 
 

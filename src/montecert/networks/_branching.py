@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from montecert.intervals import round_down, round_up
-from montecert.networks._bounds import Bounds
+from montecert.networks._engine import Bounds
 from montecert.networks._goals import Margins
 from montecert.networks._layers import Branch
 from montecert.rounding import Floats, Mask, sum_error
@@ -20,12 +20,12 @@ def linear_margins(found: Bounds, margins: Margins) -> tuple[Floats, Floats]:
     reach = np.maximum(-branch.lower, branch.upper)
     # `sizes` adds up every term's absolute value, which bounds the rounding here, of the mixed rows on the device,
     # and of the property's coefficients.
-    sizes = np.abs(margins.thresholds) + _times(np.abs(margins.on_outputs), found.sizes)
+    sizes = np.abs(margins.thresholds) + np.matvec(np.abs(margins.on_outputs), found.sizes)
     if margins.on_inputs is not None:
-        slopes, sizes = slopes + mixtures @ margins.on_inputs, sizes + _times(np.abs(margins.on_inputs), reach)
-    sizes = _times(mixtures, sizes) + _times(np.abs(found.coefficients), reach) + np.abs(found.offsets)
+        slopes, sizes = slopes + mixtures @ margins.on_inputs, sizes + np.matvec(np.abs(margins.on_inputs), reach)
+    sizes = np.matvec(mixtures, sizes) + np.matvec(np.abs(found.coefficients), reach) + np.abs(found.offsets)
     corners = np.where(slopes > 0, branch.lower[:, None], branch.upper[:, None])
-    least = found.offsets + (slopes * corners).sum(axis=2) - _times(mixtures, margins.thresholds)
+    least = found.offsets + (slopes * corners).sum(axis=2) - np.matvec(mixtures, margins.thresholds)
     # The most that the multipliers of split neurons can have added to the first row.
     extra = branch.multipliers
     added = extra * np.where(extra > 0, branch.high, np.where(extra < 0, branch.low, 0.0))
@@ -35,10 +35,6 @@ def linear_margins(found: Bounds, margins: Margins) -> tuple[Floats, Floats]:
     underflow = terms * 1e-300 * (1 + found.sizes.sum(axis=1) + reach.sum(axis=1))
     least -= sum_error(terms) * sizes + underflow[:, None]
     return slopes, np.where(np.isfinite(least) & ~found.undefined[:, None], least, -np.inf)
-
-
-def _times(matrices: Floats, vectors: Floats) -> Floats:
-    return (matrices @ vectors[..., None])[..., 0]
 
 
 def shrink(found: Bounds, slopes: Floats, least: Floats) -> tuple[Branch, Mask]:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from montecert.intervals import Enclosure
 from montecert.networks._property import Case, Inequality, Region, float_above, float_below
 from montecert.rounding import Floats
 
@@ -50,16 +49,15 @@ def confirm(
     region: Region,
     case: Case,
     input_type: type[np.floating[Any]],
-    enclose: Callable[[Floats, Floats], Enclosure],
+    enclose: Callable[[Floats, Floats], tuple[Floats, Floats]],
 ) -> Counterexample | None:
     """The counterexample at or beside the point, if there is provably one."""
     # A point on the boundary is moved inward if a strict bound excludes it.
     centre = np.array([float((low + high) / 2) for low, high in zip(region.lower, region.upper, strict=True)])
     for kind, inward in ((input_type, 0), (input_type, 1e-5), (np.float64, 0), (np.float64, 1e-12)):
         inputs = _representable(point + inward * (centre - point), region, kind)
-        found = enclose(np.array([float_below(one) for one in inputs]), np.array([float_above(one) for one in inputs]))
-        lower, upper = found.lower, found.upper
-        if found.maybe_undefined or not np.isfinite([lower, upper]).all():
+        lower, upper = enclose(*(np.array(list(map(rounded, inputs))) for rounded in (float_below, float_above)))
+        if not np.isfinite([lower, upper]).all():
             return None
         if all(_holds(one, inputs, lower, upper) for one in (*case, *region.sides)):
             return Counterexample(np.array(inputs, np.float64), lower / 2 + upper / 2, lower, upper)

@@ -1,13 +1,12 @@
 """A property in floats: one goal for each case, which holds all of the case's unsafe inputs."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from montecert.errors import InputError
 from montecert.intervals import round_down, round_up
-from montecert.networks._network import Graph
 from montecert.networks._property import Case, Property, Region, float_above, float_below
 from montecert.networks._windows import Array
 from montecert.rounding import Floats, Integers
@@ -24,10 +23,10 @@ class Margins(NamedTuple):
     on_inputs: Array | None
     thresholds: Array
 
-    def at(self, graph: Graph, weights: Any, inputs: Array) -> Array:
-        """The margins of one goal at a flat input."""
-        total = self.on_outputs @ graph.apply(weights, inputs)
-        return (total if self.on_inputs is None else total + self.on_inputs @ inputs) - self.thresholds
+    def at(self, inputs: Array, outputs: Array) -> Array:
+        """The margins where the network has these flat inputs and outputs."""
+        total = (self.on_outputs @ outputs[..., None])[..., 0] - self.thresholds
+        return total if self.on_inputs is None else total + (self.on_inputs @ inputs[..., None])[..., 0]
 
     def of(self, goals: Integers) -> Margins:
         """The margins of some goals."""

@@ -3,21 +3,20 @@
 import math
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from montecert.intervals import Program
-from montecert.intervals.linear import Relaxation, relax
 from montecert.networks._windows import Array
+from montecert.rounding import Floats
 
-# The kinds of neuron that can be split.
-CURVES = {
-    "relu": lambda value: jnp.maximum(value, 0.0),
+# The kinds of neuron that can be split, with the curves of those that are split at their midpoints.
+CURVES: dict[str, Any] = {
+    "relu": None,
     "sigmoid": lax.logistic,
     "tanh": lax.tanh,
     "sin": lax.sin,
@@ -59,38 +58,33 @@ class Layers:
     kinds: tuple[str, ...]
     shapes: tuple[tuple[int, ...], ...]
 
-    @property
+    @cached_property
     def sizes(self) -> list[int]:
         """The number of neurons in each."""
         return list(map(math.prod, self.shapes))
 
+    @property
+    def neurons(self) -> int:
+        """The number of neurons in all."""
+        return sum(self.sizes)
+
+    @property
+    def unbounded(self) -> tuple[Floats, Floats]:
+        """Bounds on the neurons that say nothing."""
+        return np.full(self.neurons, -np.inf), np.full(self.neurons, np.inf)
+
+    def parts(self, neurons: Array) -> list[Array]:
+        """The last axis cut into one part for each layer."""
+        return [neurons[..., end - size : end] for size, end in zip(self.sizes, accumulate(self.sizes), strict=True)]
+
     def split(self, neurons: Array, kinds: Container[str] | None = None) -> list[Array]:
-        """One array for each layer, with the same leading axes, or None if the layer is not of these kinds."""
+        """The parts in the layers' own shapes, or None where a layer is not of these kinds."""
         return [
-            neurons[..., end - size : end].reshape(*neurons.shape[:-1], *shape) if not kinds or kind in kinds else None
-            for kind, shape, size, end in zip(self.kinds, self.shapes, self.sizes, accumulate(self.sizes), strict=True)
+            part.reshape(*neurons.shape[:-1], *shape) if not kinds or kind in kinds else None
+            for kind, shape, part in zip(self.kinds, self.shapes, self.parts(neurons), strict=True)
         ]
 
 
-def joined(arrays: Sequence[Array]) -> Array:
-    """The inverse of `Layers.split`, with no leading axes."""
-    return jnp.concatenate([jnp.ravel(array) for array in arrays]) if arrays else jnp.zeros(0)
-
-
-def ends(relaxation: Relaxation) -> tuple[Array, Array]:
-    """The bounds on all its neurons."""
-    return joined([low for low, _ in relaxation.inner]), joined([high for _, high in relaxation.inner])
-
-
-@partial(jax.jit, static_argnums=0)
-def layers_of(program: Program, constants: Any) -> Layers:
-    """The layers that the program's relaxation has. It need only be traced."""
-    point = jnp.zeros(program.inputs[0].shape)
-    relaxation = relax(program, constants, point - 1, point + 1, refine=False)
-    return Layers(relaxation.kinds, tuple(low.shape for low, _ in relaxation.inner))
-
-
-@partial(jax.jit, static_argnums=0)
-def neuron_bounds(program: Program, constants: Any, lower: Array, upper: Array) -> tuple[Array, Array]:
-    """Bounds on all neurons over one box."""
-    return ends(relax(program, constants, lower, upper))
+def joined(xp: Any, parts: Sequence[Array], like: Array) -> Array:
+    """The inverse of `Layers.parts`. With no layers, it is the empty array that it would be `like`."""
+    return xp.concatenate(parts, axis=-1) if parts else like

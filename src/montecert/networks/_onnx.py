@@ -9,17 +9,15 @@ from typing import Any
 import numpy as np
 
 from montecert.errors import InputError
+from montecert.extras import optional_library
 from montecert.networks._files import read_limited
 from montecert.networks._network import MOST_NEURONS, Graph, Network, Node, output_count
 from montecert.networks._operators import FLOAT_TYPES, OPERATORS
 
-try:
-    import onnx
-    from google.protobuf.message import DecodeError
-except ModuleNotFoundError as missing:
-    raise InputError(
-        'Reading a network needs onnx. It comes with the extra montecert[onnx]: in a clone, run pip install ".[onnx]"'
-    ) from missing
+optional_library("onnx")
+
+import onnx  # noqa: E402
+from google.protobuf.message import DecodeError  # noqa: E402
 
 MOST_MEGABYTES = 200
 MOST_WEIGHTS = 50_000_000

@@ -1,7 +1,6 @@
 """Exact multipliers by linear programming, for branches that are nearly linear and on which tuning has stalled."""
 
 import numpy as np
-from scipy.optimize import linprog
 
 from montecert.networks._layers import Branch
 from montecert.rounding import Floats
@@ -28,6 +27,9 @@ def solve(branch: Branch, slopes: Floats, least: Floats) -> tuple[Branch, Floats
     Each constraint is a linear function, given by its slopes and its least value on the box. The answer is not
     trusted: the choices are bounded like any others, and the point must be confirmed.
     """
+    # Most searches never come here, and would spend a third of their time on this import.
+    from scipy.optimize import linprog
+
     widths = branch.upper - branch.lower
     rows = slopes * widths
     at_lower = least - np.minimum(rows, 0).sum(axis=1)

@@ -13,10 +13,10 @@ from typing import Any
 
 import jax
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from montecert.certificate import Certificate, Hypothesis, Status
 from montecert.errors import InputError
-from montecert.intervals import engine_hypothesis
 from montecert.networks._counterexamples import Counterexample
 from montecert.networks._network import Network
 from montecert.networks._onnx import load_network
@@ -71,8 +71,8 @@ class Verification:
         }
 
 
-def _certificate(lower: float, upper: float, theorem: str, statement: str) -> Certificate:
-    hypotheses = Hypothesis(statement, Status.CHECKED), engine_hypothesis()
+def _certificate(lower: float, upper: float, theorem: str, statement: str, *others: Hypothesis) -> Certificate:
+    hypotheses = Hypothesis(statement, Status.CHECKED), *others
     return Certificate(_QUANTITY, lower, upper, 1, f"{theorem}, for the network in real arithmetic", hypotheses)
 
 
@@ -101,14 +101,21 @@ class _Run:
             statement = "the assertions contradict each other, whatever the network"
             proof = _certificate(0, 0, "exact comparison of the property's bounds", statement)
             return self.result(Verdict.UNSAT, f"The verdict is vacuous: {statement}.", proof=proof)
-        with jax.enable_x64(True), np.errstate(all="ignore"), ThreadPoolExecutor(cores()) as pool:
+        with (
+            threadpool_limits(1, "blas"),
+            ThreadPoolExecutor(cores()) as pool,
+            jax.enable_x64(True),
+            np.errstate(all="ignore"),
+        ):
             return self.decide(network, claim, pool)
 
     def decide(self, network: Network, claim: Property, pool: ThreadPoolExecutor) -> Verification:
         self.search = search = Search(network, claim, pool, self.stop)
         if found := search.run():
             statement = "the counterexample and all outputs in its enclosure satisfy the assertions exactly"
-            proof = _certificate(1, math.inf, "an enclosure of the outputs at one input", statement)
+            proof = _certificate(
+                1, math.inf, "an enclosure of the outputs at one input", statement, *search.engine.hypotheses()
+            )
             notes = []
             if (found.inputs.astype(network.input_type) != found.inputs).any():
                 notes.append(f"The counterexample is not exact in the network's {network.input_type.__name__}.")
@@ -117,7 +124,8 @@ class _Run:
             note = "Some inputs lie within rounding error of the unsafe set's edge, or the network is undefined there."
             return self.result(Verdict.UNKNOWN, note)
         statement = f"the input set is covered by branches that hold no unsafe input ({search.branches:,} were bounded)"
-        proof = _certificate(0, 0, "branch and bound with linear relaxations, rounded outward", statement)
+        theorem = "branch and bound with linear relaxations, rounded outward"
+        proof = _certificate(0, 0, theorem, statement, *search.engine.hypotheses())
         return self.result(Verdict.UNSAT, proof=proof)
 
 
