@@ -122,9 +122,17 @@ def test_an_edge_does_not_fail_good_draws():
     assert found.reliable
     assert found.discrepancy is None
     assert "edges or jumps" in found.notes[0]
-    assert "nothing checked their correlations" in str(found)
     assert not run(1.3 * draws).reliable
     assert "density is zero" in run(draws - 0.01).verdict
+
+
+def test_a_wrong_correlation_is_caught_where_the_discrepancy_is_left_out():
+    run = partial(audit, model=lambda x: jnp.where((x > 0).all(), -x.sum(), -jnp.inf), init=np.ones(2))
+    independent = NOISE[..., :2]
+    assert run(-np.log(stats.norm.cdf(independent))).reliable
+    found = run(-np.log(stats.norm.cdf(independent @ np.linalg.cholesky([[1, 0.3], [0.3, 1]]).T)))
+    assert found.discrepancy is None
+    assert found.failures == ("Each parameter passes alone, but they do not vary together as in our own draws.",)
 
 
 def test_a_gaussian_gets_a_bound():

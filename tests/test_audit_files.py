@@ -1,9 +1,14 @@
 """Reading other tools' draws."""
 
+import re
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 import pytest
 import xarray
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 import montecert as mc
 from montecert.auditing._sources import submitted
@@ -59,6 +64,41 @@ def test_chains_of_different_lengths_are_cut(tmp_path):
     found = submitted([tmp_path / "a.csv", tmp_path / "b.csv"], VARIABLES)
     np.testing.assert_array_equal(found.values, VALUES[..., :5])
     assert "first 5 draws" in found.notes[0]
+    (tmp_path / "b.csv").write_text("\n".join(stan_text(1).splitlines()[:-4]))
+    with pytest.raises(mc.InputError, match="from 4 to 6 draws"):
+        submitted([tmp_path / "a.csv", tmp_path / "b.csv"], VARIABLES)
+
+
+SETTINGS = "# method = sample\n# num_warmup = 2\n# save_warmup = 1\n# thin = 1\n"
+FILES = [stan_text(0), stan_text(0, SETTINGS, 2, ""), stan_text(0).replace("lp__", "chain")]
+PIECES = [
+    *',;\t\n\r"#=.[] 0\x00\ufeff\u0663\u00b2',
+    "",
+    "nan",
+    "-inf",
+    "1e999",
+    "9" * 400,
+    "9" * 5000,
+    "chain",
+    "mu",
+    "w",
+]
+PIECES += ["w[]", "w[1]", "w.0.0", "w[1,1,1]", "divergent__.1", "diverging", "variational", "# Adaptation terminated"]
+EDITS = st.tuples(st.integers(0, 10**4), st.sampled_from(PIECES) | st.text(max_size=3))
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(FILES), st.lists(EDITS, max_size=4), st.binary(max_size=2))
+@example(FILES[1].replace("warmup = 2", "warmup = " + "9" * 400), [], b"")
+def test_any_file_gives_draws_or_an_input_error(tmp_path_factory, text, edits, ending):
+    tokens = re.split(r"([,\n]| = )", text)
+    for place, piece in edits:
+        tokens[place % len(tokens)] = piece
+    (path := tmp_path_factory.getbasetemp() / "fuzzed.csv").write_bytes("".join(tokens).encode() + ending)
+    with suppress(mc.InputError):
+        scalars, chains, draws = submitted(path, VARIABLES).values.shape
+        assert scalars == 7
+        assert 4 <= chains * draws <= 9
 
 
 @pytest.mark.parametrize(
@@ -120,6 +160,9 @@ def test_labels_decide_the_order():
         ({name: array[:, :3] for name, array in ARRAYS.items()}, "at least 4"),
         (VALUES, "Name the draws"),
         (None, "not NoneType"),
+        (pd.DataFrame({"chain": [], "mu": []}), "no draws"),
+        (pd.DataFrame({"chain": [1, None, "a"], "mu": 0.0}), "lacks its chain"),
+        (pd.DataFrame(np.zeros((6, 2)), columns=["mu", "mu"]), "Two of its columns"),
     ],
 )
 def test_bad_arrays(draws, message):

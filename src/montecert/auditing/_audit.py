@@ -9,7 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from montecert.auditing import _verdict
-from montecert.auditing._comparison import Sample, distance_certificates, marginals, visits
+from montecert.auditing._comparison import Sample, distance_certificates, joint_p_value, marginals, visits
 from montecert.auditing._gaussian import gaussian_draws, gaussian_of, moments, total_variation
 from montecert.auditing._matching import matched
 from montecert.auditing._report import Audit
@@ -70,14 +70,10 @@ def _with_discrepancy(found: Audit, theirs: Scored, ours: Scored, reference: Pos
     return _adding(found, failures, certificates=(certificate,), discrepancy=measured)
 
 
-def _sample(values: Floats, sizes: Floats | float) -> Sample:
-    return Sample(values, np.fmin(sizes, np.full(len(values), values[0].size)))
-
-
 def _with_comparison(found: Audit, values: Floats, our_values: Floats, reference: Posterior) -> Audit:
     names, exact = list(found.names), reference.method != "mcmc"
-    theirs = _sample(values, found.diagnostics.ess)
-    ours = _sample(our_values, np.inf if exact else reference.diagnostics["ess"][names].to_numpy())
+    theirs = Sample.of(values, found.diagnostics.ess)
+    ours = Sample.of(our_values, np.inf if exact else reference.diagnostics["ess"][names].to_numpy())
     modes = visits(theirs, ours, names, reference)
     found = _adding(found, _verdict.mode_failures(modes), modes=modes, reference=reference.method)
     if not reference.reliable:
@@ -162,7 +158,11 @@ def audit(
         )
         values = matched(reference.draws, subject.variables)
         found = _with_comparison(found, given.values, values, reference)
-        found = _with_discrepancy(found, theirs, scorer(values.reshape(len(values), -1)), reference)
+        ours = scorer(values.reshape(len(values), -1))
+        found = _with_discrepancy(found, theirs, ours, reference)
+        if found.reliable and len(values) > 1:
+            p_value = joint_p_value(given.values, theirs.heights, values, ours.heights)
+            found = _adding(found, _verdict.joint_failures(p_value))
         if fitted:
             try:
                 bound = total_variation(*fitted, subject, _OTHER_SHARE * (1 - confidence), confidence, generator)

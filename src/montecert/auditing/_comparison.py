@@ -1,4 +1,4 @@
-"""Compare draws with our own: each marginal, and the share of each mode."""
+"""Compare draws with our own: each marginal, how the parameters vary together, and the share of each mode."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import chdtrc, rel_entr
 
 from montecert.certificate import Certificate, Hypothesis, Status
-from montecert.chains import indicator_sizes
+from montecert.chains import diagnose, indicator_sizes
 from montecert.results import Posterior
 from montecert.rounding import Floats, Integers
 
@@ -18,6 +18,7 @@ _LEVELS = np.r_[_TAILS, 0.5, 1 - _TAILS]
 _ONE_SIGMA = 3
 # A mode that is never visited counts as missed if this many effective draws were due there.
 _DUE = 10
+_MIXTURES = 15
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,11 @@ class Sample:
 
     values: Floats
     sizes: Floats
+
+    @classmethod
+    def of(cls, values: Floats, sizes: Floats | float) -> Sample:
+        """No scalar's draws are worth more than their number."""
+        return cls(values, np.fmin(sizes, np.full(len(values), values[0].size)))
 
 
 @dataclass(frozen=True)
@@ -78,6 +84,12 @@ def _marginal(theirs: Floats, size: float, ours: Floats, our_size: float) -> Mar
     )
 
 
+def _spreads(values: Floats) -> Floats:
+    """Each scalar's standard deviation, or infinity if only rounding moves it."""
+    spreads = values.std(axis=(1, 2))
+    return np.where(spreads > 1e-13 * np.abs(values.mean(axis=(1, 2))), spreads, np.inf)
+
+
 def marginals(theirs: Sample, ours: Sample, names: Sequence[str]) -> dict[str, Marginal]:
     """Each scalar that the model leaves free, unlike the zeros of a Cholesky factor."""
     return {
@@ -87,6 +99,19 @@ def marginals(theirs: Sample, ours: Sample, names: Sequence[str]) -> dict[str, M
         for at, (name, own) in enumerate(zip(names, ours.values, strict=True))
         if np.ptp(own) > 1e-13 * np.abs(own).max()
     }
+
+
+def joint_p_value(theirs: Floats, their_heights: Floats, ours: Floats, our_heights: Floats) -> float:
+    """A test of how the parameters vary together, by the marginals of their log density and of fixed mixtures."""
+    weights = np.random.default_rng(0).normal(size=(_MIXTURES, len(ours))) / _spreads(ours)
+    samples = []
+    for values, heights in ((theirs, their_heights), (ours, our_heights)):
+        # A draw that was rounded onto a constraint has no log density.
+        heights = np.where(np.isfinite(heights), heights, heights[np.isfinite(heights)].min())
+        views = np.r_[heights.reshape(1, *values.shape[1:]), np.tensordot(weights, values, 1)]
+        samples.append(Sample.of(views, diagnose(views).ess))
+    found = marginals(samples[0], samples[1], [str(at) for at in range(1 + _MIXTURES)])
+    return min([1.0, *(len(found) * one.p_value for one in found.values())])
 
 
 def distance_certificates(
@@ -113,8 +138,7 @@ def visits(theirs: Sample, ours: Sample, names: Sequence[str], reference: Poster
     """Each mode that our search found, if there are several. A draw belongs to the one whose mean is nearest."""
     if not reference.modes:
         return ()
-    spreads, middle = ours.values.std(axis=(1, 2)), ours.values.mean(axis=(1, 2))
-    spreads = np.where(spreads > 1e-13 * np.abs(middle), spreads, np.inf)
+    spreads, middle = _spreads(ours.values), ours.values.mean(axis=(1, 2))
     centres = (np.array([[mode.means[name] for name in names] for mode in reference.modes]) - middle) / spreads
 
     def labels(values: Floats) -> Integers:

@@ -64,8 +64,6 @@ class Audit:
                 "The audit is INCONCLUSIVE. The draws fail no check, but our own chains failed on this model, "
                 "so no marginal was compared and a mode may have gone unseen. A larger budget may help."
             )
-        if not self.discrepancy:
-            return "The draws pass, but only one parameter at a time: nothing checked their correlations."
         return "The draws pass: no check tells them from draws of the posterior."
 
     def summary(self) -> pd.DataFrame:

@@ -24,9 +24,10 @@ _MOST_WORK = 4e9
 
 @dataclass(frozen=True)
 class Scored:
-    """Draws as columns: their positions, and the gradient of the log density at each."""
+    """Draws as columns: their positions, and the log density and its gradient at each."""
 
     positions: Floats
+    heights: Floats
     gradients: Floats
     # For each number, whether the model cannot give it. For each draw, whether the density is 0 or undefined there.
     unreachable: Mask
@@ -60,7 +61,7 @@ class Scorer:
             allowed = _DIGITS * np.abs(values[span]).max(initial=0)
             unreachable[span] = ~(np.abs(restored[span] - values[span]) <= allowed)
         usable = np.isfinite(heights) & (np.abs(gradients).max(axis=0) < 1e50) & (np.abs(positions).max(axis=0) < 1e50)
-        return Scored(positions, gradients, unreachable, ~usable)
+        return Scored(positions, heights, gradients, unreachable, ~usable)
 
 
 def _whitening(positions: Floats) -> tuple[Floats, Floats | None]:

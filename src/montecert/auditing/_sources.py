@@ -10,13 +10,15 @@ from zipfile import BadZipFile
 import numpy as np
 
 from montecert.auditing._matching import matched, numbers, spellings
-from montecert.auditing._stan import by_chain, read_csv
+from montecert.auditing._stan import by_chain, read_csv, require_distinct
 from montecert.errors import InputError
 from montecert.results import Posterior
 from montecert.rounding import Floats
 from montecert.variables import Variable
 
 _LEAST_DRAWS = 4
+# The share of the draws that cutting chains to one length may leave unjudged.
+_MOST_CUT = 0.1
 _DIVERGENCES = "diverging", "divergent__"
 
 
@@ -38,6 +40,7 @@ def _from_object(draws: Any, variables: Sequence[Variable]) -> Submitted:
     if isinstance(draws, Posterior):
         return Submitted(matched(draws.draws, variables), draws.divergences)
     if hasattr(draws, "columns"):
+        require_distinct(draws.columns)
         draws = by_chain({name: np.asarray(draws[name]) for name in draws.columns})
     elif hasattr(draws, "posterior"):
         return _from_arrays(draws.posterior.data_vars, variables, getattr(draws, "sample_stats", {}))
@@ -87,6 +90,11 @@ def submitted(draws: Any, variables: Sequence[Variable]) -> Submitted:
         raise InputError(
             f"The draws make {chains:,} chains of {length}, and a chain needs at least {_LEAST_DRAWS}. "
             "Arrays are shaped (chains, draws, ...) or (draws, ...)."
+        )
+    if values.size < (1 - _MOST_CUT) * sum(part.values.size for part in parts):
+        raise InputError(
+            f"The chains differ in length, from {length:,} to {max(lengths):,} draws, and too many would go unjudged "
+            "if they were cut to the shortest. Leave out any unfinished chain."
         )
     if max(lengths) > length:
         notes.append(f"The chains differ in length, so each was cut to its first {length:,} draws.")

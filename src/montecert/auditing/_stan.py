@@ -1,12 +1,13 @@
 """Read a CSV file of draws, as CmdStan and RStan write it."""
 
 import csv
-import math
 import re
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from montecert.errors import InputError
 from montecert.rounding import Floats
@@ -37,7 +38,13 @@ def _skipped(lines: list[str], rows: list[int]) -> int:
     warm_up, thin = settings.get("num_warmup", settings.get("warmup", "")), settings.get("thin", "1")
     if not (warm_up.isdecimal() and thin.isdecimal() and int(thin)):
         raise InputError("It holds warm-up, but its comments do not say how many rows.")
-    return math.ceil(int(warm_up) / int(thin))
+    return -(int(warm_up) // -int(thin))
+
+
+def require_distinct(names: Iterable[object]) -> None:
+    """Refuse a table in which a name is ambiguous."""
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"Two of its columns are named {repeated[0]!r}.")
 
 
 def _columns(lines: list[str], first: int, rows: list[int], wanted: re.Pattern[str]) -> dict[str, Floats]:
@@ -48,8 +55,7 @@ def _columns(lines: list[str], first: int, rows: list[int], wanted: re.Pattern[s
 
     header = [name.strip() for name in cells(first)]
     used = [at for at, name in enumerate(header) if wanted.fullmatch(name) or name in _CHAIN_COLUMNS]
-    if repeated := [name for name, count in Counter(header[at] for at in used).items() if count > 1]:
-        raise InputError(f"Two of its columns are named {repeated[0]!r}.")
+    require_distinct(header[at] for at in used)
     table = np.empty((len(rows), len(used)))
     for place, row in enumerate(rows):
         if len(record := cells(row)) != len(header):
@@ -68,10 +74,13 @@ def by_chain(columns: dict[str, Floats]) -> dict[str, Floats]:
     numbers = next((columns[name] for name in _CHAIN_COLUMNS if name in columns), None)
     if numbers is None:
         return {name: column[None] for name, column in columns.items()}
-    lengths = np.unique(numbers, return_counts=True)[1]
+    chains = pd.factorize(numbers, sort=True)[0]
+    if not chains.size or chains.min() < 0:
+        raise InputError("A row lacks its chain's number." if chains.size else "The table has no draws.")
+    lengths = np.bincount(chains)
     if np.ptp(lengths):
         raise InputError(f"The chains differ in length, from {lengths.min():,} to {lengths.max():,} draws.")
-    order = np.argsort(numbers, kind="stable").reshape(len(lengths), -1)
+    order = np.argsort(chains, kind="stable").reshape(len(lengths), -1)
     return {name: column[order] for name, column in columns.items()}
 
 

@@ -9,7 +9,7 @@ from montecert.auditing._scores import Scored, discrepancy
 from montecert.auditing._sources import Submitted
 from montecert.stein import KernelDiscrepancy
 
-# The chance that each of the three tests fails correct draws.
+# The chance that each of the four tests fails correct draws.
 ALARM = 1e-3
 _MOST_DIVERGENT, _MOST_ON_EDGE = 0.01, 0.01
 _NAMED = 3
@@ -66,6 +66,12 @@ def marginal_failures(found: dict[str, Marginal], *, exact: bool) -> Iterator[st
         listed = "; ".join(f"{name} is {_difference(found[name])}" for name in worst)
         more = f"; and {len(failed) - _NAMED:,} more differ" if len(failed) > _NAMED else ""
         yield f"Beside our own {'exact draws' if exact else 'chains'}, {listed}{more}."
+
+
+def joint_failures(p_value: float) -> Iterator[str]:
+    """The sentence for draws whose marginals pass, but not their joint law."""
+    if not p_value > ALARM:
+        yield "Each parameter passes alone, but they do not vary together as in our own draws."
 
 
 def mode_failures(modes: Sequence[Visit]) -> Iterator[str]:

@@ -55,9 +55,23 @@ class KernelDiscrepancy:
         """What exact draws with the same autocorrelation would score."""
         return math.sqrt(max(float(np.trace(self._centred)), 0.0))
 
+    @cached_property
+    def _inflation(self) -> float:
+        """How many times the variance of a sum over pairs of batches grows, because neighbours are correlated."""
+        count = len(self._weights)
+        near = np.abs(np.arange(count) - np.arange(count)[:, None]) <= 1
+        if count < _BATCHES or not (apart := self._sums * ~near).any():
+            return 1.0
+        means = apart.sum(axis=1) / (~near).sum(axis=1)
+        noise = (apart - means - means[:, None] + means.mean()) * ~near / np.abs(apart).max()
+        ratio = np.vdot(noise, near @ noise @ near) / (np.vdot(noise, noise) + 1e-20)
+        # Centring takes a share from each of the three batches in a window.
+        return max(1.0, float(ratio) * ((count - 1) / (count - 3)) ** 2)
+
     def _flipped(self, sums: Floats) -> Floats:
+        """The wild bootstrap. The inflation is a rough estimate, so it is applied in full where its root is due."""
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (_FLIPS, len(sums)))
-        return np.asarray(np.vecdot(signs @ sums, signs))
+        return np.asarray(self._inflation * np.vecdot(signs @ sums, signs))
 
     @cached_property
     def p_value(self) -> float:
@@ -76,7 +90,7 @@ class KernelDiscrepancy:
             self.value + radius if len(self._weights) == _BATCHES else math.inf,
             confidence,
             "the triangle inequality for the Stein kernel's norm, with a wild bootstrap of batches",
-            (Hypothesis("batches of consecutive draws are independent, with normal means", Status.APPROXIMATE),),
+            (Hypothesis("batches of draws have normal means, and only neighbours are correlated", Status.APPROXIMATE),),
         )
 
 
