@@ -48,7 +48,7 @@ def same_number(shown, real):
 def same_line(shown, real):
     """The same words and numbers, whatever the spacing and the seconds."""
     shown, real = (NUMBER.split(" ".join(SECONDS.sub("s", line).split())) for line in (shown, real))
-    return shown[::2] == real[::2] and all(map(same_number, shown[1::2], real[1::2]))
+    return shown[::2] == real[::2] and all(map(same_number, shown[1::2], real[1::2], strict=True))
 
 
 def same_output(shown, real):

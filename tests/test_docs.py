@@ -1,6 +1,7 @@
 """The manual: its examples run and show their real output, and its links lead somewhere."""
 
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,8 @@ from urllib.parse import unquote, urlsplit
 import pages
 import pytest
 from pages import ROOT
+
+import montecert as mc
 
 PAGES = ["README.md", "examples/README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 QUICK = {"README.md", "docs/tutorial.md"}
@@ -66,6 +69,36 @@ def test_make_targets_exist(page):
     assert set(re.findall(r"^(?:\$ )?make ([\w-]+)", code, re.MULTILINE)) <= set(" ".join(rules).split())
     for script in re.findall(r"\bSCRIPT=([a-z_/]+)", code):
         assert (ROOT / "benchmarks" / f"{script}.py").exists()
+
+
+def test_the_references_are_current():
+    for path, text in runpy.run_path(ROOT / "docs" / "reference.py")["pages"]().items():
+        assert path.read_text() == text, "Run python docs/reference.py"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("groups", range(5))
+def test_the_table_of_provable_formulas_is_true(groups, election):
+    terms = ["", "+ (1|party)", "+ (1|party) + (1|education)", "+ (age|party)", "+ (age||party) + (1|education)"]
+    outcomes = {"bernoulli": "vote", "binomial": "p(news, week)", "gamma": "income", "beta": "share"}
+    table = election.assign(week=7, share=election["income"] / 25)[::8]
+    text = (ROOT / "docs" / "provable.md").read_text()
+    rows = re.findall(r"^\| ([a-z, -]+) \|((?: (?:proved|MCMC) \|){4})$", text, re.MULTILINE)
+    claims = {family: cells.split()[::2][min(groups, 3)] for names, cells in rows for family in names.split(", ")}
+    assert len(claims) == 10
+    for family, claim in claims.items():
+        formula = f"{outcomes.get(family, 'news')} ~ age {terms[groups]}"
+        try:
+            found = mc.fit(formula, table, family=family, method="exact", draws=200, seed=1).grade
+        except mc.NoExactRouteError:
+            found = "MCMC"
+        assert found == claim, family
+
+
+def test_every_member_of_a_posterior_is_described(election_path):
+    described = re.findall(r"\w+", " ".join(part.content for part in inline("docs/results.md", "code_inline")))
+    members = {name for name in dir(mc.fit("news ~ age", election_path, seed=1)) if not name.startswith("_")}
+    assert members <= set(described)
 
 
 @pytest.mark.parametrize(
