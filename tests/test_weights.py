@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from formula_oracle import FAMILIES, outcome_law, outcome_of, predictors, simulate
+from quadrature import assert_matches, integrate
 from scipy import special, stats
 
 import montecert as mc
@@ -94,15 +95,38 @@ def test_weights_of_one_change_nothing_and_others_are_other_data():
         ("gaussian", "se(y, o + 1)", "x"),
         ("binomial", outcome_of("binomial"), "x"),
         ("poisson", "y", "x"),
+        ("poisson", "y", "x + (1|f)"),
+        ("negative-binomial", "y", "x"),
     ],
 )
-def test_whole_weights_give_the_exact_draws_of_repeated_rows(family, outcome, right):
-    table, options = table_for(family), {"family": family, "method": "exact", "seed": 1, "draws": 50}
+def test_whole_weights_give_the_posterior_of_repeated_rows(family, outcome, right):
+    table, options = table_for(family), {"family": family, "method": "exact", "seed": 1, "draws": 1000}
     weighted = mc.fit(f"weighted({outcome}, w) ~ {right}", table, **options)
     repeated = mc.fit(f"{outcome} ~ {right}", table.loc[table.index.repeat(table.w)], **options)
     assert "Left out 8 row(s) of weight 0." in weighted.notes
-    for name, draws in repeated.draws.items():
-        np.testing.assert_allclose(weighted.draws[name], draws, atol=1e-8)
+    for one, other in zip(weighted.certificates, repeated.certificates, strict=True):
+        assert max(one.lower, other.lower) < min(one.upper, other.upper), one.quantity
+
+
+@pytest.mark.parametrize("factor", [0.01, 0.3, 1e6])
+def test_gaussian_weights_of_any_size_have_the_evidence_of_quadrature(factor):
+    table = table_for("gaussian").query("w > 0").assign(w=lambda table: factor * table.w)
+    posterior = mc.fit("weighted(y, w) ~ 0", table, priors={"sigma": "log-normal(0, 1)"}, method="exact", seed=1)
+    total, squares = table.w.sum(), table.w @ table.y**2
+
+    def joint(sigma):
+        return stats.lognorm(1).logpdf(sigma) - total * np.log(2 * np.pi * sigma**2) / 2 - squares / (2 * sigma**2)
+
+    sigmas = np.sqrt(squares / total) * np.exp(np.linspace(-8, 8, 4001) / np.sqrt(1 + total))
+    assert_matches(posterior, integrate(joint, {"sigma": sigmas}))
+
+
+@pytest.mark.parametrize(
+    ("weights", "cause"), [([0.5, 0.5], "weights add up to less"), ([1.5, 1], "can fit the outcome exactly")]
+)
+def test_weights_that_break_the_bound_on_sigma_are_refused(weights, cause):
+    with pytest.raises(mc.NoExactRouteError, match=cause):
+        mc.fit("weighted(y, w) ~ x", {"y": [1, 3], "x": [0, 1], "w": weights}, method="exact")
 
 
 @pytest.mark.parametrize(("family", "inverse"), [("gaussian", np.positive), ("bernoulli", special.expit)])
@@ -133,7 +157,6 @@ def test_a_censored_fit_matches_quadrature():
     [
         ("weighted(y, w - 1) ~ x", {}, "-1 in row 4 .* a weight"),
         ("weighted(y, 0) ~ x", {}, "every row the weight 0"),
-        ("weighted(y, w / 2) ~ x", {"method": "exact"}, "not whole numbers"),
         ("weighted(y, 2) ~ C(x)", {"method": "mcmc"}, "fits 'y' exactly"),
         ("weighted(y, exp(9 * x)) ~ x", {"family": "student-t"}, "half of the weight"),
         ("weighted(y, 1e11) ~ x", {}, "in row 11 .* add up to 1e12"),

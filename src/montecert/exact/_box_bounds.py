@@ -17,7 +17,7 @@ def _evaluate_where(marginal: Marginal, logs: Floats, rows: Mask, otherwise: Eva
 
 def _vanishing_noise(marginal: Marginal, lower: Floats, upper: Floats) -> Floats:
     """How far volume + misfit can fall as the log noise variance goes from `upper` down to minus infinity."""
-    rows, squares, top = len(marginal.model.outcome), marginal.data.residual_squares, upper[:, 0]
+    rows, squares, top = marginal.model.observations, marginal.data.residual_squares, upper[:, 0]
     if squares > 0:
         # The volume's slope is at most rows/2, and the misfit less squares/(2 variance) still only grows.
         best = np.minimum(top, np.log(squares / rows))
@@ -25,7 +25,7 @@ def _vanishing_noise(marginal: Marginal, lower: Floats, upper: Floats) -> Floats
     # With no residual, det(I - M) >= 1 - trace(M) bounds the volume, and that trace is twice its slope.
     corner = marginal.evaluate(np.exp(np.hstack([upper[:, :1], lower[:, 1:]])))
     trace = 2 * (corner.volume_slopes[:, 0] + corner.error)
-    return np.where(trace < 1, -np.log1p(-trace) / 2, np.inf)
+    return np.where((trace < 1) & (marginal.model.surplus == 0), -np.log1p(-trace) / 2, np.inf)
 
 
 def bound_boxes(marginal: Marginal, lower: Floats, upper: Floats, inside: Floats) -> tuple[Floats, Floats, Floats]:

@@ -26,7 +26,8 @@ class Dispersion(Family):
         if any(prior.law == "flat" for prior in model.priors):
             raise NoExactRouteError("no bound is proved as the shape goes to 0 when a coefficient has a flat prior")
         self.model, self.law, self.dimension = model, model.shape_prior.distribution, len(model.priors)
-        self.deviance, self.prior = Deviance(model.counts, model.design, model.offset), joint_prior(model.priors)
+        self.deviance = Deviance(model.counts, model.design, model.offset, model.copies)
+        self.prior = joint_prior(model.priors)
         self.rounding = self.deviance.rounding
         if not self.rounding < MOST_ROUNDING:
             raise NoExactRouteError("the counts are too large, or too many, for float64")

@@ -119,7 +119,7 @@ class Marginal:
         ordinary = (variances > 0) & (variances < np.inf)
         safe = np.where(ordinary, variances, 1.0) * bump
         noise = self._noise(safe)
-        logarithms = (len(self.model.outcome) - data.local_effects) * np.log(noise)
+        logarithms = (self.model.observations - data.local_effects) * np.log(noise)
         matrices = data.within / noise[:, None, None] + data.prior
 
         blocks = _Blocks(data.loadings, noise, (safe * ordinary)[:, data.local_axes])

@@ -33,6 +33,8 @@ class Reduction:
     between: Floats
 
     def __init__(self, model: GaussianModel) -> None:
+        if model.noise and model.observations < min(len(model.outcome), model.effects):
+            raise NoExactRouteError("the weights add up to less than the number of coefficients and effects")
         local = local_terms(model)
         first_term = 1 if model.noise else 0
         fixed = len(model.priors)
@@ -46,7 +48,7 @@ class Reduction:
         triangle = self._summarise(model, [model.terms[at] for at in local], [model.terms[at] for at in dense])
 
         # Rounding moves the residuals by the last digits of the outcome and of each term of the fit.
-        rows, total = len(model.outcome), float(np.linalg.norm(model.outcome))
+        rows, total = model.observations, float(np.linalg.norm(model.outcome))
         lengths = np.sqrt((triangle**2).sum(axis=0) + (self.between**2).sum(axis=(0, 2)))[:-1]
         fit = _least_squares(triangle[:, :-1] / np.where(lengths > 0, lengths, 1.0), triangle[:, -1])
         blur = UNIT * (total + float(np.abs(fit).sum()))
@@ -84,6 +86,9 @@ class Reduction:
         self.basis, self.centre = change[:-1, :-1], -change[:-1, -1]
         # That much, in units of the noise, is also its likely effect on a log weight.
         self.rounding = 4 * (blur + UNIT * float(lengths @ np.abs(self.centre))) / noise
+        # The errors of a row's copies do not average out, and the log weight is a difference of terms this large.
+        self.rounding *= math.sqrt(max(1.0, rows / len(model.outcome)))
+        self.rounding += 4 * UNIT * rows * (1 + abs(math.log(noise)))
         if not self.rounding < MOST_ROUNDING:
             raise NoExactRouteError(
                 "the residuals are too small beside the outcome for float64: the model fits almost exactly, "

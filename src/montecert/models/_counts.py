@@ -34,6 +34,8 @@ class GroupedModel:
     priors: tuple[CoefficientPrior, ...]
     term: GroupTerm
     log_constant: float = 0.0
+    # The positive power to which each row's likelihood is raised.
+    copies: Floats | float = 1.0
 
     @property
     def dimension(self) -> int:
@@ -57,9 +59,9 @@ class GroupedModel:
         # The level rides along as a column, so that rows are merged only within it.
         design = np.column_stack([self.design, self.term.values, self.term.index.astype(np.float64) + 1])
         if self.trials is None:
-            dense = poisson_likelihood(design, self.offset, self.counts)
+            dense = poisson_likelihood(design, self.offset, self.counts, self.copies)
         else:
-            dense = binomial_likelihood(design, self.offset, self.counts, self.trials, self.link)
+            dense = binomial_likelihood(design, self.offset, self.counts, self.trials, self.link, copies=self.copies)
         ridges = tuple(
             self._rows(one, one.design[:, :-2], np.abs(one.design[:, -1]).astype(np.intp) - 1, one.design[:, -2:-1])
             for one in dense.ridges
@@ -112,6 +114,7 @@ class NegativeBinomialModel:
     priors: tuple[CoefficientPrior, ...]
     shape_prior: ScalePrior
     log_constant: float = 0.0
+    copies: Floats | float = 1.0
 
     @property
     def dimension(self) -> int:

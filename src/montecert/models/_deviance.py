@@ -19,14 +19,15 @@ _STRAIGHT = 400.0
 class Deviance:
     """The log likelihood is `saturated` less `halves`, for shapes from 1e-120 to 1e120."""
 
-    def __init__(self, counts: Floats, design: Floats, offset: Floats) -> None:
-        self.design, self.offset, self.totals, self.copies = merge_rows(design, offset, counts, np.ones_like(counts))
+    def __init__(self, counts: Floats, design: Floats, offset: Floats, copies: Floats | float = 1.0) -> None:
+        copies = np.broadcast_to(copies, counts.shape)
+        self.design, self.offset, self.totals, self.copies = merge_rows(design, offset, copies * counts, copies)
         # A count of 0 has chance 1 under a perfect fit.
-        distinct, repeats = np.unique(counts[counts > 0], return_counts=True)
-        self.distinct, self.repeats = distinct, repeats.astype(np.float64)
+        distinct, places = np.unique(counts[counts > 0], return_inverse=True)
+        self.distinct, self.repeats = distinct, np.bincount(places, copies[counts > 0]).astype(np.float64)
         self.poisson = -float(self.repeats @ (np.log(2 * math.pi * distinct) / 2 + stirling_error(distinct)))
         # Stirling's series errs by 1e-11, and the terms that cancel are counts times logs of shapes and counts.
-        self.rounding = 3e-11 * float(repeats.sum()) + 16 * UNIT * float(counts @ (np.log(counts + 2) + 60))
+        self.rounding = float(self.repeats @ (3e-11 + 16 * UNIT * distinct * (np.log(distinct + 2) + 60)))
 
     def _total(self, term: Callable[[Floats, Floats], Floats], shapes: Floats) -> Floats:
         """The sum over the positive counts of a term, at each shape."""

@@ -94,9 +94,9 @@ def poisson_constants(counts: Floats, copies: Floats) -> Floats:
     return counts * (_log_rates(counts, copies) - 1)
 
 
-def poisson_likelihood(design: Floats, offset: Floats, counts: Floats, copies: Floats | None = None) -> RidgeSum:
+def poisson_likelihood(design: Floats, offset: Floats, counts: Floats, copies: Floats | float = 1.0) -> RidgeSum:
     """The Poisson likelihood of the coefficients, where each row counts `copies` times."""
-    copies = np.ones_like(counts) if copies is None else copies
+    copies = np.broadcast_to(copies, counts.shape)
     log_constant = -float((copies * gammaln(counts + 1)).sum())
     design, offset, counts, copies = merge_rows(design, offset, copies * counts, copies)
     log_constant += float(poisson_constants(counts, copies).sum())

@@ -1,32 +1,39 @@
 """A formula model in the form that the exact routes need, where it has one."""
 
-from dataclasses import replace
+import math
 from typing import Literal, cast
 
 import numpy as np
 
 from montecert.errors import NoExactRouteError
 from montecert.models import GaussianModel, GroupedModel, GroupTerm, NegativeBinomialModel, RidgeSum, Target
-from montecert.models._likeness import likeness_of
 from montecert.models._parts import Parts
 from montecert.rounding import Floats
 
 _EXACT_FAMILIES = ("gaussian", "bernoulli", "binomial", "poisson", "negative-binomial")
-_MOST_REPEATED_CELLS = 20_000_000
 
 
-def _terms(parts: Parts) -> tuple[GroupTerm, ...]:
+def _terms(parts: Parts, factors: Floats | float = 1.0) -> tuple[GroupTerm, ...]:
     return tuple(
-        GroupTerm(codes, int(codes.max()) + 1, values / parts.outcome.noise, parts.priors.scales[f"{name}_sigma"])
+        GroupTerm(codes, int(codes.max()) + 1, values * factors, parts.priors.scales[f"{name}_sigma"])
         for name, codes, values in zip(parts.effects, parts.rows.codes, parts.rows.values, strict=True)
     )
 
 
 def _gaussian(parts: Parts, columns: Floats) -> GaussianModel:
-    """`columns` is the design and then the outcome, with each row divided by its known error."""
-    priors, noise = tuple(parts.priors.coefficients.values()), parts.priors.scales.get("sigma")
-    log_constant = -float(np.log(parts.outcome.noise).sum())
-    return GaussianModel(columns[:, -1], columns[:, :-1], priors, _terms(parts), noise, log_constant)
+    """`columns` is the likeness: the design and then the outcome, with each row scaled by its error and weight."""
+    outcome, priors = parts.outcome, tuple(parts.priors.coefficients.values())
+    if outcome.weights is not None:
+        columns = columns * math.sqrt(parts.likeness.mean_weight)
+    return GaussianModel(
+        outcome=columns[:, -1],
+        design=columns[:, :-1],
+        priors=priors,
+        terms=_terms(parts, np.sqrt(outcome.copies) / outcome.noise),
+        noise=parts.priors.scales.get("sigma"),
+        log_constant=-float(outcome.copies @ np.log(outcome.noise)),
+        surplus=float((outcome.copies - 1).sum()),
+    )
 
 
 def _counts(parts: Parts, likelihood: RidgeSum) -> Target:
@@ -38,24 +45,21 @@ def _counts(parts: Parts, likelihood: RidgeSum) -> Target:
             f"({', '.join(parts.priors.scales)}), and outside the gaussian family exact sampling covers one."
         )
     if parts.family.name == "negative-binomial":
-        return NegativeBinomialModel(outcome.values, rows.design, rows.offset, priors, parts.priors.scales["alpha"])
+        shape = parts.priors.scales["alpha"]
+        return NegativeBinomialModel(outcome.values, rows.design, rows.offset, priors, shape, copies=outcome.copies)
     if parts.effects:
         link = cast(Literal["logit", "probit", "log"], parts.link)
-        return GroupedModel(link, outcome.values, outcome.trials, rows.design, rows.offset, priors, _terms(parts)[0])
+        return GroupedModel(
+            link,
+            outcome.values,
+            outcome.trials,
+            rows.design,
+            rows.offset,
+            priors,
+            _terms(parts)[0],
+            copies=outcome.copies,
+        )
     return likelihood.times(parts.coefficient_prior)
-
-
-def _repeated(parts: Parts) -> Parts:
-    """The same posterior without weights: each row stands as many times as its weight says."""
-    outcome, weights = parts.outcome, parts.outcome.copies
-    if (weights % 1).any():
-        raise NoExactRouteError("No exact route: some weights are not whole numbers.")
-    if weights.sum() * (1 + parts.rows.design.shape[1] + 2 * len(parts.effects)) > _MOST_REPEATED_CELLS:
-        raise NoExactRouteError(f"No exact route: the weights add up to {weights.sum():,.0f}, too many rows to hold.")
-    order = np.repeat(np.arange(len(weights)), weights.astype(np.intp))
-    rows, outcome = parts.rows[order], replace(outcome[order], weights=None)
-    likeness = likeness_of(parts.family.name, parts.link, rows.design, rows.offset, outcome, whole=True)
-    return replace(parts, outcome=outcome, rows=rows, positions=parts.positions[order], likeness=likeness)
 
 
 def exact_target(parts: Parts) -> Target:
@@ -64,9 +68,6 @@ def exact_target(parts: Parts) -> Target:
         raise NoExactRouteError(f"No exact route: the {parts.family.name} family has none.")
     if parts.outcome.censoring is not None:
         raise NoExactRouteError("No exact route: some outcomes are censored.")
-    # A positive weight keeps a row convex, which is all that the routes without a scale or shape ask of it.
-    if parts.outcome.weights is not None and (parts.priors.scales or parts.link == "identity"):
-        parts = _repeated(parts)
     data = parts.likeness.data
     if isinstance(data, RidgeSum):
         return _counts(parts, data)
