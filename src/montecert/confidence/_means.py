@@ -6,18 +6,18 @@ import numpy as np
 
 from montecert.confidence._binomial import proportion_interval
 from montecert.confidence._sequences import bounded_mean_sequence
-from montecert.rounding import Floats, Mask
+from montecert.rounding import FUNCTION_ERROR, Floats, Mask
 
 
 def bounded_mean_interval(values: Floats, low: float, high: float, miss: float) -> tuple[float, float]:
     """The empirical Bernstein interval (Maurer and Pontil, 2009) for i.i.d. values in [low, high]."""
     count = len(values)
-    if count < 2:
+    if count < 2 or low == high:
         return low, high
-    logarithm = math.log(4 / miss)
-    radius = math.sqrt(2 * float(values.var(ddof=1)) * logarithm / count)
-    radius += 7 * (high - low) * logarithm / (3 * (count - 1))
-    mean = float(values.mean())
+    # The variance of the values themselves could underflow or overflow.
+    logarithm, shares = math.log(4 / miss), (values - low) / (high - low)
+    radius = math.sqrt(2 * float(shares.var(ddof=1)) * logarithm / count) + 7 * logarithm / (3 * (count - 1))
+    mean, radius = float(values.mean()), (high - low) * radius + FUNCTION_ERROR * max(abs(low), abs(high))
     return max(low, mean - radius), min(high, mean + radius)
 
 

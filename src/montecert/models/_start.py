@@ -101,6 +101,8 @@ def _check_digits(likelihood: RidgeSum, centre: Floats, basis: Floats, link: str
         raise NoExactRouteError(
             "the outcome or a predictor is too far from zero for float64, and needs a constant subtracted"
         )
+    if (UNIT * np.abs(centre) > _MOST_BLUR * np.abs(basis).sum(axis=1)).any():
+        raise NoExactRouteError("a prior is too narrow for float64; write a known coefficient's term as an offset()")
     if link != "identity":
         likelihood.along(centre, basis).energy_rounding(_MOST_ENERGY_ROUNDING)
 

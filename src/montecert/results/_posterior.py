@@ -166,8 +166,8 @@ class Posterior(Answers):
         row = self.draws.position(name)
         if not self._certifier.has_mean(name):
             raise InputError(
-                f"The mean of {name!r} cannot be certified: its law is not known to be log-concave, "
-                "and the envelope does not bound this parameter's tails. Use its quantiles."
+                f"The mean of {name!r} cannot be certified, because no bound on its tails is proved. "
+                f"quantile({name!r}, 0.5) certifies the median, and summary() has the mean as a plain estimate."
             )
         return self._certifier.mean(name, row, self._alone(confidence))
 

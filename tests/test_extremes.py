@@ -1,0 +1,50 @@
+"""Certificates at the edges of float64, and of the options."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import montecert as mc
+from benchmarks.calibration import ranks
+from benchmarks.calibration.study import RankStudy
+from benchmarks.calibration.tally import tally
+from montecert.confidence import bounded_mean_interval
+
+TABLE = pd.DataFrame({"x": [-1.5, -1.0, -0.2, 0.4, 1.1, 2.0], "y": [-1, 0.5, -0.7, 4, 0.2, 1.9], "e": 1.0})
+
+
+@pytest.mark.parametrize("unit", [1e-180, 1e180])
+def test_a_mean_interval_follows_the_unit(unit):
+    values = np.random.default_rng(0).random(1000)
+    scaled = bounded_mean_interval(unit * values, 0, unit, 0.05)
+    np.testing.assert_allclose(np.divide(scaled, unit), bounded_mean_interval(values, 0, 1, 0.05))
+
+
+@pytest.mark.parametrize("method", ["auto", "exact"])
+def test_a_prior_narrower_than_rounding_is_refused(method):
+    """Every draw would be 1.1 itself, and the chance of x > 1.1, which is a half, would be proved near 0."""
+    with pytest.raises(mc.InputError, match="for float64"):
+        mc.fit("y ~ x", TABLE, priors={"x": "normal(1.1, 1e-20)"}, method=method, seed=0)
+
+
+@pytest.mark.parametrize(("location", "width"), [(1.1, 1e-10), (0, 1e-90)])
+def test_a_narrow_prior_that_float64_resolves_is_kept(location, width):
+    posterior = mc.fit("y ~ x", TABLE, priors={"x": f"normal({location}, {width})"}, method="exact", seed=0)
+    chance = posterior.probability(f"x > {location}", confidence=0.999)
+    assert 0.45 < chance.lower < 0.5 < chance.upper < 0.55
+
+
+@pytest.mark.parametrize("options", [{}, {"time_limit": 60}])
+@pytest.mark.parametrize("confidence", [1e-300, 1 - 1e-16])
+def test_two_draws_leave_the_far_quantiles_open(confidence, options):
+    posterior = mc.fit("se(y, e) ~ x", TABLE, draws=2, confidence=confidence, seed=0, **options)
+    assert posterior.quantile("x", 5e-324).lower == posterior.mean("x").lower == -np.inf
+    assert posterior.quantile("x", 1 - 1e-16).upper == posterior.mean("x").upper == np.inf
+
+
+@pytest.mark.slow
+def test_ranks_catch_a_sampler_that_ignores_the_weights(monkeypatch):
+    study = RankStudy("weights", ranks.Model("poisson", "ellipsoid", feature="weights").trial, 30)
+    assert tally(study)[0].passed
+    monkeypatch.setattr("montecert.formulas._outcomes.read_weights", lambda *_: None)
+    assert not tally(study)[0].passed
