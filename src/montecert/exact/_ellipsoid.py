@@ -9,15 +9,13 @@ from montecert.errors import NoExactRouteError
 from montecert.exact import _work
 from montecert.exact._envelope import Envelope, Proposals, Spread
 from montecert.exact._expansion import Expansion
-from montecert.exact._squeezes import Exact, Screen, Squeeze, cheapest_sequence
+from montecert.exact._squeezes import MOST_SCREENED_ROWS, Exact, Screen, Squeeze, cheapest_sequence
 from montecert.models import RidgeSum
 from montecert.rounding import Floats
 
 # Where successive bounds end, measured from the radius at which a Gaussian's mass lies.
 _BANDS = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.5, 7.0, 11.0, 17.0, 26.0)
 _DAMPING = 0.11
-# Beyond this, float32's worst-case error leaves most proposals undecided.
-_MOST_SCREENED_ROWS = 50_000
 # Enough to flatten every cubic term that Taylor's theorem does not give.
 _FULL_DAMPING = 1e3
 
@@ -124,7 +122,7 @@ class EllipsoidEnvelope(Envelope):
         near = max(float(np.quantile(radii, 0.95)), math.sqrt(self.dimension) + 3)
         squeezes: list[Squeeze] = [] if expansion.gentle else [expansion.floor(float(np.quantile(radii, 0.97)))]
         squeezes.append(expansion.taylor(near))
-        tall = expansion.target.rows > _MOST_SCREENED_ROWS
+        tall = expansion.target.rows > MOST_SCREENED_ROWS
         squeezes += [] if tall else [Screen(expansion.target)]
         chosen = cheapest_sequence(squeezes, exact, points, radii, floors + generator.standard_exponential(len(radii)))
         # With many rows, even the rare far points are worth a squeeze of their own.

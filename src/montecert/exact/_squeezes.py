@@ -12,6 +12,8 @@ from montecert.models import RidgeSum, Softplus
 from montecert.rounding import SINGLE_FUNCTION_ERROR, SINGLE_UNIT, Floats
 
 _SINGLE_TILE = 2**18
+# Beyond this, float32's worst-case error leaves most proposals undecided.
+MOST_SCREENED_ROWS = 50_000
 
 
 class Squeeze(Protocol):

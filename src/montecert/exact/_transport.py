@@ -8,7 +8,7 @@ import numpy as np
 from montecert.errors import EnvelopeError, NoExactRouteError
 from montecert.exact._envelope import Envelope, Proposals
 from montecert.exact._row_maps import RowMaps, TiltedRows
-from montecert.exact._squeezes import Screen
+from montecert.exact._squeezes import MOST_SCREENED_ROWS, Exact, Screen
 from montecert.exact._transport_map import Solved, TransportMap
 from montecert.exact._transport_shortcut import Shortcut
 from montecert.exact._transport_tuning import resolvable, tune
@@ -138,7 +138,8 @@ class TransportEnvelope(Envelope):
 
     def _equip(self, blocks: list[RowMaps]) -> None:
         """Set up what proposals need."""
-        self.screen = Screen(self.target)
+        self.exact = Exact(self.target)
+        self.screen = self.exact if self.target.rows > MOST_SCREENED_ROWS else Screen(self.target)
         self.maps = [*([Shortcut(blocks)] if any(block.quadratic for block in blocks) else []), TransportMap(blocks)]
 
     def _base(self, targets: Floats) -> Floats:
@@ -172,8 +173,8 @@ class TransportEnvelope(Envelope):
             small[wanted] = large[wanted] = theta.log_determinants(slopes)
             work += int(wanted.sum()) * theta.determinant_work
         if (wanted := undecided()).any():
-            least[wanted] = most[wanted] = self.screen.exact.bounds(points[:, wanted], radii[wanted])[0]
-            work += int(wanted.sum()) * self.screen.exact.work
+            least[wanted] = most[wanted] = self.exact.bounds(points[:, wanted], radii[wanted])[0]
+            work += int(wanted.sum()) * self.exact.work
         low, high = base - most - large, base - least - small
         return np.where(thresholds < low, low, high), work
 
