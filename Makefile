@@ -6,7 +6,7 @@ FAIR = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE -u PYTHONDONTWRITEBYTECODE
 PYTEST = pytest --numprocesses 2 --dist worksteal
 JAX_TESTS = $(wildcard $(foreach name,enclose interval crown onnx verify,tests/test_$(name)*.py)) tests/test_score.py tests/test_structure.py
 
-.PHONY: demo test test-slow test-oldest test-install lint calibration survey benchmark benchmark-attention benchmark-bounds
+.PHONY: demo test test-slow test-oldest test-install lint docs calibration survey benchmark benchmark-attention benchmark-bounds
 
 demo: .venv/installed
 	$(BIN)/montecert fit examples/election.csv "vote ~ age + income + party" --family bernoulli --seed 1
@@ -30,6 +30,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# The API and command references, from the docstrings.
+docs: .venv/installed-dev
+	$(BIN)/python docs/reference.py
 
 calibration survey: .venv/installed-dev
 	$(FAIR) $(BIN)/python -m benchmarks.$@ $(OPTIONS)

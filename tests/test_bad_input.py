@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import montecert as mc
+from montecert.cli import main
 from montecert.exact import _routes
 
 TABLE = pd.DataFrame(
@@ -117,3 +118,11 @@ def test_a_crossed_model_past_the_budget_is_refused_before_any_work(monkeypatch)
     table = {name: generator.integers(900, size=5000) for name in ("y", "a", "b")}
     with pytest.raises(mc.NoExactRouteError, match="would need at least"):
         mc.fit("y ~ (1|a) + (1|b)", table, method="exact")
+
+
+def test_swapped_arguments_are_named(election, election_path, capsys):
+    for table in election, election_path, str(election_path):
+        with pytest.raises(mc.InputError, match="the formula first"):
+            mc.fit(table, "vote ~ age")
+    assert main(["fit", "vote ~ age", str(election_path)]) == 2
+    assert "the table first" in capsys.readouterr().err

@@ -200,6 +200,8 @@ def test_fit_falls_back_to_chains_and_says_why(election):
     assert any("budget" in note and "MCMC" in note for note in chains.notes)
     expected, found = exact.summary(), chains.summary()
     assert ((found["mean"] - expected["mean"]).abs() < 0.08 * expected["sd"]).all()
-    assert mc.fit(**arguments, chains=8).draws.chains == 8
+    counted = mc.fit(**arguments, chains=8)
+    assert counted.draws.chains == 8
+    assert any("chains selects MCMC" in note for note in counted.notes)
     with pytest.raises(mc.InputError, match="only to MCMC"):
         mc.fit(**arguments, chains=8, method="exact")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from montecert.errors import InputError
+from montecert.errors import InputError, printable
 
 __all__ = ["Certificate", "Grade", "Hypothesis", "Status", "grade_of"]
 
@@ -49,7 +49,7 @@ def grade_of(hypotheses: Iterable[Hypothesis]) -> Grade:
     return Grade.ASSUMED if Status.DECLARED in statuses else Grade.PROVED
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Certificate:
     """`quantity` lies in [`lower`, `upper`] with probability at least `confidence`, by `theorem`.
 
@@ -84,13 +84,13 @@ class Certificate:
             f"with {100 * self.confidence:.10g}% confidence ({self.grade})"
         )
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         lines = [
             self.headline,
             f"  by: {self.theorem}",
             *(f"  {hypothesis.status}: {hypothesis.statement}" for hypothesis in self.hypotheses),
         ]
-        return "\n".join(lines)
+        return "\n".join(map(printable, lines))
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form, in which an open end is None."""

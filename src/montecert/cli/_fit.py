@@ -45,6 +45,8 @@ def fit(
         method: auto (exact if affordable, else mcmc), exact, mcmc, or transport, ellipsoid, variance-boxes or ladder.
         evidence: Also print the log evidence: after MCMC, a proved lower limit and an estimate, by annealing.
     """
+    if "~" not in formula and "~" in str(data)[1:]:
+        raise InputError("The command takes the table first, and then the formula.")
     posterior = montecert.fit(
         formula,
         data,

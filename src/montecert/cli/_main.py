@@ -19,6 +19,8 @@ from montecert.cli._sample import sample
 from montecert.cli._verify import abandon_search, verify
 from montecert.errors import EnvelopeError, InputError
 
+COMMANDS = (fit, sample, resume, predict, report, audit, risk, density, verify)
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and give its status: 0 done, 1 internal fault, 2 bad input, 3 not reliable, 130 Ctrl-C."""
@@ -37,7 +39,7 @@ def _run(arguments: Sequence[str] | None) -> int:
         help_format="plaintext",
         default_parameter=Parameter(negative=()),
     )
-    for place, function in enumerate((fit, sample, resume, predict, report, audit, risk, density, verify)):
+    for place, function in enumerate(COMMANDS):
         app.command(function, sort_key=place)
     status = 0
     try:

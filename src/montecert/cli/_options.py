@@ -59,7 +59,7 @@ class Options(Printing):
         draws: How many draws to make, over all chains. MCMC makes more if its diagnostics need them.
         precision: Draw until each quantile is certified to this many posterior standard deviations, such as 0.02.
         time_limit: Stop after about this many seconds, with the draws so far.
-        chains: How many chains MCMC runs, a multiple of 4.
+        chains: How many chains to run, a multiple of 4. It selects MCMC.
         confidence: The chance that all the table's certificates hold.
         seed: Fixes the draws. Without one, a fresh seed is made and printed.
         budget: The most work for exact draws, or for lengthening MCMC, in predicted seconds of one core.

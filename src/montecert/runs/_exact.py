@@ -19,6 +19,8 @@ from montecert.variables import check_size, most_draws
 
 # An envelope made for more draws than this is hardly better, and takes longer to make.
 _MOST_PLANNED = 100_000
+# A shorter run is over before its forecast is read.
+_BRIEF_SECONDS = 1
 
 
 def _check_size(report: Report, request: Request) -> None:
@@ -43,10 +45,11 @@ def planned(target: Target, report: Report, request: Request) -> tuple[Plan, int
     # The budget is for `request.draws`, so that asking for a precision does not turn exact draws into MCMC.
     budget = request.budget * (draws / request.draws)
     chosen = plan(target, draws, budget, np.random.SeedSequence(request.seed, spawn_key=(0,)), routes)
-    request.progress(
-        f"Method {chosen.envelope.method} accepts {100 * chosen.acceptance:.3g}% of its proposals; "
-        f"about {duration(chosen.work * last)} of work."
-    )
+    if (work := chosen.work * last) > _BRIEF_SECONDS:
+        request.progress(
+            f"Method {chosen.envelope.method} accepts {100 * chosen.acceptance:.3g}% of its proposals; "
+            f"about {duration(work)} of work."
+        )
     return chosen, draws
 
 

@@ -69,11 +69,19 @@ class Request:
         return Goal(self.draws, self.precision), *self.extensions
 
 
-def fallback_note(error: NoExactRouteError, request: Request) -> str:
-    """The note that says why MCMC is used. If an exact method was asked for, raise the error instead."""
-    if request.method != "auto":
-        raise error
-    return f"{error} MCMC was used instead, so the grade is estimated."
+def by_any_method[T](request: Request, exactly: Callable[[], T], by_chains: Callable[[list[str]], T]) -> T:
+    """Draw by the method asked for. `by_chains` is given the notes that say why "auto" came to MCMC."""
+    if request.method == "mcmc":
+        return by_chains([])
+    if request.chains:
+        return by_chains(["The option chains selects MCMC. Without it, exact draws are tried first."])
+    try:
+        return exactly()
+    except NoExactRouteError as error:
+        if request.method != "auto":
+            raise
+        note = f"{error} MCMC was used instead, so the grade is estimated."
+    return by_chains([note])
 
 
 def plain_request(
@@ -135,7 +143,7 @@ def checked_request(
         chosen(method, "method", (*_METHODS, *ROUTES))
     if chains is not None and method not in ("auto", "mcmc"):
         raise InputError(f"chains applies only to MCMC, not to the method {method!r}.")
-    if chains is not None and (whole(chains, "chains", 4) % 4 or chains > _MOST_CHAINS):
+    if chains is not None and (whole(chains, "chains", 1) % 4 or chains > _MOST_CHAINS):
         raise InputError(f"chains must be a multiple of 4, up to {_MOST_CHAINS:,}, not {chains!r}.")
     if not isinstance(log_likelihood, bool):
         raise InputError(f"log_likelihood must be True or False, not {log_likelihood!r}.")
@@ -143,7 +151,7 @@ def checked_request(
         raise InputError(f"overwrite must be True or False, not {overwrite!r}.")
     if overwrite and out is None:
         raise InputError("overwrite applies only to a run with a folder. Name one with out.")
-    request = plain_request(method if chains is None else "mcmc", draws, confidence, seed, budget, progress)
+    request = plain_request(method, draws, confidence, seed, budget, progress)
     return replace(
         request,
         chains=None if chains is None else int(chains),

@@ -6,14 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from montecert.errors import NoExactRouteError
+from montecert.errors import InputError
 from montecert.models.regression import Data, FileFormat, Regression, build_regression, recorded_table
 from montecert.pools import Place
 from montecert.results import Draws, Pointwise, Posterior
 from montecert.runs._exact import formula_draws
 from montecert.runs._keeping import kept
 from montecert.runs._recording import recorded
-from montecert.runs._request import Request, checked_request, fallback_note, tuned_process
+from montecert.runs._request import Request, by_any_method, checked_request, tuned_process
 
 __all__ = ["fit"]
 
@@ -31,16 +31,14 @@ def _exact(regression: Regression, request: Request) -> Posterior:
     return Posterior(Draws(values[: len(rows)], variables), description, run, pointwise)
 
 
-def _by_any_method(regression: Regression, request: Request) -> Posterior:
-    notes = []
-    if request.method != "mcmc":
-        try:
-            return _exact(regression, request)
-        except NoExactRouteError as error:
-            notes.append(fallback_note(error, request))
+def _chains(regression: Regression, request: Request, notes: list[str]) -> Posterior:
     from montecert.runs._chains import by_chains
 
     return by_chains(regression.density, request, regression.description, notes=notes, constant=regression.log_constant)
+
+
+def _draw(regression: Regression, request: Request) -> Posterior:
+    return by_any_method(request, partial(_exact, regression, request), partial(_chains, regression, request))
 
 
 def _fit(data: Any, model: dict[str, Any], form: dict[str, Any], request: Request) -> Posterior:
@@ -54,9 +52,7 @@ def _fit(data: Any, model: dict[str, Any], form: dict[str, Any], request: Reques
 
     with tuned_process():
         regression = build_regression(data=data, **model, form=FileFormat(**form))
-        return recorded(
-            partial(_by_any_method, regression), request, lambda: regression.description.data_digest, subject
-        )
+        return recorded(partial(_draw, regression), request, lambda: regression.description.data_digest, subject)
 
 
 def fit_again(record: dict[str, Any], request: Request, data: Any) -> Posterior:
@@ -129,6 +125,8 @@ def fit(
             for, and none is affordable.
         EnvelopeError: A computation contradicted a proof, so there is no result.
     """
+    if isinstance(data, str) and "~" in data[1:] and not (isinstance(formula, str) and "~" in formula[1:]):
+        raise InputError("fit takes the formula first, and then the table.")
     request = checked_request(
         method=method,
         draws=draws,

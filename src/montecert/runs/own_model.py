@@ -9,28 +9,27 @@ from typing import Any
 import numpy as np
 
 from montecert.densities import Density, Model, density_of, float64, retrying
-from montecert.errors import InputError, NoExactRouteError
+from montecert.errors import InputError
 from montecert.pools import Place
 from montecert.results import Posterior
 from montecert.runs._chains import by_chains
 from montecert.runs._digest import digest_of
 from montecert.runs._recording import recorded
-from montecert.runs._request import Request, checked_request, fallback_note, tuned_process
+from montecert.runs._request import Request, by_any_method, checked_request, tuned_process
 from montecert.runs.model_file import model_file
 
 __all__ = ["sample"]
 
 
-def _by_any_method(density: Density, request: Request, *, init_given: bool, is_function: bool) -> Posterior:
-    notes = []
-    if request.method != "mcmc":
+def _draw(density: Density, request: Request, *, init_given: bool, is_function: bool) -> Posterior:
+    def exact() -> Posterior:
         from montecert.runs._own_exact import exactly
 
-        try:
-            return exactly(density, request, start_given=is_function and init_given)
-        except NoExactRouteError as error:
-            notes.append(fallback_note(error, request))
-    return by_chains(lambda: density, request, notes=notes, start_given=init_given)
+        return exactly(density, request, start_given=is_function and init_given)
+
+    return by_any_method(
+        request, exact, lambda notes: by_chains(lambda: density, request, notes=notes, start_given=init_given)
+    )
 
 
 def sample_with(model: Any, init: Any, request: Request, file: str | None = None) -> Posterior:
@@ -45,7 +44,7 @@ def sample_with(model: Any, init: Any, request: Request, file: str | None = None
             density = retrying(lambda: density_of(model, init))
         if request.pointwise and not (density.observed and density.observed.variables):
             raise InputError("log_likelihood needs a model with observations: a formula, or a NumPyro or PyMC model.")
-        run = partial(_by_any_method, density, init_given=init is not None, is_function=not isinstance(model, Model))
+        run = partial(_draw, density, init_given=init is not None, is_function=not isinstance(model, Model))
         return recorded(run, request, lambda: retrying(lambda: digest_of(density)), lambda: {"sample": {"file": file}})
 
 
