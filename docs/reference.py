@@ -1,4 +1,4 @@
-"""Write the API and command references from the code: `python docs/reference.py`.
+"""Write the API and command references from the code: `make docs`.
 
 Each page keeps its text up to the marker.
 """

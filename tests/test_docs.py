@@ -73,7 +73,7 @@ def test_make_targets_exist(page):
 
 def test_the_references_are_current():
     for path, text in runpy.run_path(ROOT / "docs" / "reference.py")["pages"]().items():
-        assert path.read_text() == text, "Run python docs/reference.py"
+        assert path.read_text() == text, "Run `make docs`."
 
 
 @pytest.mark.slow
