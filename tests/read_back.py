@@ -1,11 +1,13 @@
 """Check a reading against the model's own code, far from the posterior's mass as well as near it."""
 
+from functools import partial
+
 import jax
 import numpy as np
 
 from montecert.densities import density_of, float64, trace
 from montecert.errors import NoExactRouteError
-from montecert.structure import audit, readings
+from montecert.structure import audit, log_density, readings
 
 
 def unchecked_reading(model, init=None):
@@ -23,10 +25,13 @@ def first_reading(model, init=None):
         if isinstance(reading, NoExactRouteError):
             return reading
         target, generator = reading.target, np.random.default_rng(0)
-        points = generator.normal(size=(target.dimension, 24)) * np.geomspace(0.03, 1.5, 24)
+        points = generator.normal(size=(target.dimension, 32)) * np.geomspace(0.03, 1.5, 32)
         if scales := len(reading.hierarchy.scales) if reading.hierarchy else 0:
-            points[-scales:] = generator.uniform(0.15, 4, (scales, 24))
-        positions, log_jacobian = reading.positions(points)
-        own = jax.jit(jax.vmap(density.log_density, 1)).lower(positions).compile({"xla_backend_optimization_level": 0})
-        assert audit(target, points, np.asarray(own(positions)) + log_jacobian)[1] < 1e-6
+            points[-scales:] = generator.uniform(0.15, 4, (scales, 32))
+        code = jax.jit(jax.vmap(density.log_density, 1)).lower(points).compile({"xla_backend_optimization_level": 0})
+
+        def own(positions):
+            return np.concatenate([code(part) for part in np.hsplit(positions, positions.shape[1] // 32)])
+
+        assert audit(reading, points, own, partial(log_density, target))[1] < 1e-6
         return reading

@@ -6,6 +6,7 @@ model's own shapes are, and it turns indexing by group into copying whole rows.
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -50,6 +51,11 @@ def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Arra
     return value, lax.add(lax.mul(share, tangents[0]), lax.mul(lax.sub(1.0, share), tangents[1]))
 
 
+def _is_log_add_exp(origin: Any) -> bool:
+    """A user's function of the same name may do anything."""
+    return origin.func_name == "logaddexp" and Path(origin.func_filename or "").is_relative_to(jax.__path__[0])
+
+
 def bind(step: Step, arguments: Sequence[Any], **changes: Any) -> list[Any]:
     """The step's results, with some of its parameters changed."""
     primitive = step.equation.primitive
@@ -83,7 +89,7 @@ def _scan(step: Step, arguments: list[Any], known: Known, chains: int) -> list[A
 def _batched(step: Step, arguments: list[Any], chains: int) -> list[Any]:
     name, parameters, shape = step.name, step.equation.params, step.outputs[0].shape
     pairs, rank = list(zip(step.inputs, arguments, strict=True)), len(step.inputs[0].shape)
-    if name == "custom_jvp_call" and parameters["call_jaxpr"].jaxpr.debug_info.func_name == "logaddexp":
+    if name == "custom_jvp_call" and _is_log_add_exp(parameters["call_jaxpr"].jaxpr.debug_info):
         return [_log_add_exp(*(_spread(*pair, shape, chains) for pair in pairs))]
     if name in ELEMENTWISE:
         # A scalar that all chains share needs no broadcast.

@@ -49,6 +49,7 @@ def perturbed(arrays: Sequence[Any], generator: np.random.Generator) -> list[Any
     ]
 
 
+@np.errstate(all="ignore")
 def fold(
     name: str, parameters: Mapping[str, Any], arrays: Sequence[Constant], shapes: Sequence[tuple[int, ...]], dtype: Any
 ) -> Constant | None:

@@ -1,6 +1,5 @@
 """Trace in float64 without disturbing the user's float32 code, or being disturbed by it."""
 
-import gc
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,27 +9,21 @@ from typing import Any
 import jax
 import numpy as np
 
+from montecert.jaxprs import forget_copies, is_copy
+
 # JAX's own copies of the NumPy arrays that traced functions have captured.
 _conversions: ContextVar[list[weakref.ref[Any]]] = ContextVar("conversions")
 
 
 def note_conversion(array: Any) -> None:
     """Remember a captured array, if it is JAX's copy of a NumPy one."""
-    if type(array).__name__ == "TypedNdArray":
+    if is_copy(array):
         _conversions.get([]).append(weakref.ref(array))
-
-
-def _forget_conversions() -> None:
-    jax.clear_caches()
-    gc.collect()
 
 
 @contextmanager
 def float64() -> Iterator[None]:
-    """Compute in float64 in this thread, and leave the user's float32 code working afterwards.
-
-    While anything holds JAX's copy of a NumPy array, JAX reuses that copy, whatever precision is asked for later.
-    """
+    """Compute in float64 in this thread, and leave the user's float32 code working afterwards."""
     if _conversions.get(None) is not None:
         yield
         return
@@ -42,7 +35,7 @@ def float64() -> Iterator[None]:
     finally:
         _conversions.reset(token)
         if not jax.config.jax_enable_x64 and any(one() is not None for one in conversions):
-            _forget_conversions()
+            forget_copies()
 
 
 def retrying[Result](build: Callable[[], Result], stale: Callable[[Result], bool] = lambda result: False) -> Result:
@@ -54,7 +47,7 @@ def retrying[Result](build: Callable[[], Result], stale: Callable[[Result], bool
     except Exception as error:
         if not isinstance(error.__cause__ or error, TypeError):
             raise
-    _forget_conversions()
+    forget_copies()
     return build()
 
 

@@ -8,7 +8,9 @@ import numpy as np
 from jax import Array, lax
 
 from montecert.densities._density import Density, Model
+from montecert.densities._user_code import explained, fixed_jaxpr_of
 from montecert.errors import InputError
+from montecert.jaxprs import without_jit
 from montecert.rounding import Floats
 from montecert.variables import Variable, numbered
 
@@ -54,6 +56,8 @@ def _from_function(function: Callable[[Any], Any], init: object) -> Density:
             raise InputError(f"The log density must return a real number, not {jnp.result_type(result)}.")
         return jnp.asarray(result, np.float64).reshape(())
 
+    with explained("The log density"):
+        fixed_jaxpr_of(log_density, [(size,)])
     return Density(
         log_density,
         np.concatenate([start.ravel() for start in starts.values()]),
@@ -78,4 +82,4 @@ def density_of(model: object, init: Any) -> Density:
             "model must be a JAX log density, mc.from_numpyro(model, *args) or mc.from_pymc(model), "
             f"not {type(model).__name__}."
         )
-    return _from_function(model, init)
+    return _from_function(without_jit(model), init)

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
 from montecert.densities._constants import fold
 from montecert.densities._float64 import jaxpr_of, note_conversion
+from montecert.jaxprs import scan_counts
 
 # Importing jax.extend takes a twentieth of a small run.
 if TYPE_CHECKING:
@@ -18,6 +20,12 @@ if TYPE_CHECKING:
 _CALLS = ("jit", "pjit", "closed_call", "checkpoint", "remat2")
 _COSTLY = {"exp", "expm1", "log", "log1p", "logistic", "pow", "tanh", "erf", "erfc", "sin", "cos", "custom_jvp_call"}
 _FREE = {"broadcast_in_dim", "reshape", "squeeze", "slice", "convert_element_type"}
+_SITE = "montecert site "
+
+
+def site_scope(name: str) -> Any:
+    """A context whose steps have this `site`."""
+    return jax.named_scope(_SITE + name)
 
 
 @dataclass(eq=False)
@@ -62,6 +70,12 @@ class Step:
         from jax.extend.source_info_util import summarize
 
         return str(summarize(self.equation.source_info))
+
+    @property
+    def site(self) -> str | None:
+        """The variable of a NumPyro or PyMC model that it was made for."""
+        names = (scope.name for scope in (self.caller or self.equation).source_info.name_stack.stack)
+        return next((name.removeprefix(_SITE) for name in names if name.startswith(_SITE)), None)
 
     @property
     def reads(self) -> list[Value]:
@@ -118,14 +132,6 @@ def _needed(steps: Sequence[Step], outputs: Iterable[Value]) -> list[Step]:
             wanted.update(step.reads)
             kept.append(step)
     return kept[::-1]
-
-
-def _scan_counts(equation: JaxprEqn) -> tuple[int, int]:
-    """How many of a scan's inputs are constant, and how many are carried. JAX 0.12 stores them as trees."""
-    if "ft_in" in equation.params:
-        constant, carried, _ = equation.params["ft_in"].unpack()
-        return len(constant), len(carried)
-    return equation.params["num_consts"], equation.params["num_carry"]
 
 
 class _Flattener:
@@ -189,7 +195,7 @@ class _Flattener:
                 known[equation.outvars[0]] = folded
                 continue
             if name == "scan" and varying:
-                constant, carried = _scan_counts(equation)
+                constant, carried = scan_counts(equation)
                 body, inside = equation.params["jaxpr"], list[Step]()
                 fixed, arguments = arguments[:constant], arguments[constant:]
                 slots = [Value(one.shape, one.dtype, varying=True) for one in arguments[:carried]]

@@ -52,6 +52,12 @@ class IntervalBoxEnvelope(Envelope):
         points, roofs = self.mixture.sample(generator, len(thresholds))
         return Proposals(points, self.density.values(points) - roofs, len(points) * self.density.point_work)
 
+    def log_density(self, points: Floats) -> Floats:
+        """The density that the draws follow, at each column."""
+        box = self.density.target
+        inside = ((box.lower <= points.T) & (box.upper >= points.T)).all(axis=1)
+        return np.where(inside, self.density.values(points.T, checked=False), -np.inf)
+
     def spread(self, direction: Floats) -> Spread:
         ends = np.stack([self.mixture.pieces.lower, self.mixture.pieces.upper]) * direction
         return Spread(self.mixture.chances, ends.min(axis=0).sum(axis=1), ends.max(axis=0).sum(axis=1), 0.0)

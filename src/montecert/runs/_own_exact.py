@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from montecert.chains.engine import HARMLESS, Batched, Readout
 from montecert.densities import Density, Graph, check_graph, check_indices, perturbed, possible_rounding, trace
 from montecert.errors import NoExactRouteError
-from montecert.exact import Envelope, Spread, draw
+from montecert.exact import Envelope, Plan, Spread, draw
 from montecert.models import BoundedDensity
 from montecert.results import Draws, Pointwise, Posterior
 from montecert.rounding import Floats
@@ -18,18 +19,22 @@ from montecert.runs._chunks import Report
 from montecert.runs._exact import by_envelope, planned
 from montecert.runs._keeping import kept
 from montecert.runs._request import Request
-from montecert.structure import READ, Reading, audit, readings
+from montecert.structure import READ, Reading, audit, log_density, readings
 
-AUDITED, _MOST_SPREADS = 64, 200
+if TYPE_CHECKING:
+    from montecert.exact._interval_boxes import IntervalBoxEnvelope
+
+_AUDITED, _MOST_SPREADS = 64, 200
 # The most values, kept or not, that are computed at once.
 _BLOCK = 2**21
 
 
-def _rounding_notes(graph: Graph, program: Batched, positions: Floats, own: Floats) -> list[str]:
+def _rounding_notes(graph: Graph, program: Batched, positions: Floats) -> list[str]:
     """No posterior mean moves by more standard deviations than the log density's change has."""
     arrays, generator = list(graph.data.values()), np.random.default_rng(0)
     if all(loss is None for loss in map(possible_rounding, arrays)):
         return []
+    (own,) = program(positions, [], 1)
     changes = [program(positions, [], 1, perturbed(arrays, generator))[0] - own for _ in range(6)]
     # Rounding errs by a quarter of the step tried.
     if not np.std(changes, axis=1).mean() / 4 <= HARMLESS:
@@ -65,15 +70,19 @@ def programs(
         # An index may depend on the position, and the model's own start may lie outside the box.
         density = replace(density, start=box.lower / 2 + box.upper / 2)
     check_indices(density, [graph, readout.graph])
-    return readout, Batched(graph, pool, AUDITED)
+    return readout, Batched(graph, pool, _AUDITED)
 
 
-def compared(graph: Graph, program: Batched, reading: Reading, points: Floats) -> tuple[float, float, list[str]]:
-    """Audit the reading at its draws. Returns the constant that it omits, that constant's error, and notes."""
-    positions, log_jacobian = reading.positions(points)
-    (own,) = program(positions, [], 1)
-    notes = _rounding_notes(graph, program, positions, own)
-    return *audit(reading.target, points, own + log_jacobian), notes
+def compared(
+    graph: Graph, program: Batched, reading: Reading, chosen: Plan, seed: np.random.SeedSequence
+) -> tuple[float, float, list[str]]:
+    """Audit the reading with draws of its own. Returns the constant that it omits, that constant's error, and notes."""
+    points = draw(chosen.envelope, seed, _AUDITED, chosen.acceptance)[0].T
+    notes = _rounding_notes(graph, program, reading.positions(points)[0])
+    read: Callable[[Floats], Floats] = partial(log_density, reading.target)
+    if isinstance(reading.target, BoundedDensity):
+        read = cast("IntervalBoxEnvelope", chosen.envelope).log_density
+    return *audit(reading, points, lambda positions: program(positions, [], 1)[0], read), notes
 
 
 def _posterior(
@@ -87,10 +96,9 @@ def _posterior(
     @cache
     def audited() -> tuple[float, float, list[str]]:
         """The audit has its own draws, so that it is the same however the run was cut short or resumed."""
-        points = draw(chosen.envelope, np.random.SeedSequence(request.seed), AUDITED, chosen.acceptance)[0].T
         if given and not np.isfinite(program(density.start[:, None], [], 1)[0]).all():
             raise NoExactRouteError("the log density is not finite at init")
-        return compared(graph, program, reading, points)
+        return compared(graph, program, reading, chosen, np.random.SeedSequence(request.seed))
 
     def reported(points: Floats) -> Floats:
         # A wrong reading is thus found after one chunk, and the first chunks are drawn while the programs compile.

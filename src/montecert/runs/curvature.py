@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from montecert.errors import InputError, NoExactRouteError, suggestion
 from montecert.exact.curvature import Curvature, box_curvature, ridge_curvature
 from montecert.models import RidgeSum
 from montecert.rounding import Floats
-from montecert.structure import READ, audit, readings
+from montecert.structure import READ, audit, log_density, readings
 
 __all__ = ["curvature", "sum_of_rows"]
 
@@ -49,7 +50,8 @@ def sum_of_rows(density: Density, graph: Graph) -> RidgeSum:
     centre, basis = target.first_guess()
     points = centre[:, None] + basis @ np.random.default_rng(0).normal(size=(target.dimension, 16))
     with ThreadPoolExecutor(1) as pool:
-        audit(target, points, Batched(graph, pool, 16)(points, [], 1)[0])
+        program = Batched(graph, pool, 16)
+        audit(reading, points, lambda positions: program(positions, [], 1)[0], partial(log_density, target))
     return target
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from montecert.errors import InputError
-from montecert.exact import ROUTES, Plan, draw, plan
+from montecert.exact import ROUTES, Plan, plan
 from montecert.importance import Batch, Bounds, Source
 from montecert.models import Target
 from montecert.options import positive
@@ -77,13 +77,12 @@ def _of_formula(formula: str, data: Any, budget: float, options: dict[str, Any])
 
 
 def _of_reading(density: Density, graph: Graph, reading: Reading, pool: Executor, *, budget: float) -> Source:
-    from montecert.runs._own_exact import AUDITED, compared, programs
+    from montecert.runs._own_exact import compared, programs
     from montecert.structure import READ
 
     readout, program = programs(density, graph, reading, pool, pointwise=False, given=False)
     chosen = _planned(reading.target, budget)
-    points = draw(chosen.envelope, _seed().spawn(1)[0], AUDITED, chosen.acceptance)[0].T
-    constant, margin, notes = compared(graph, program, reading, points)
+    constant, margin, notes = compared(graph, program, reading, chosen, _seed().spawn(1)[0])
 
     def values(points: Floats) -> Floats:
         return readout.values(reading.positions(points)[0], np.zeros(readout.graph.inputs[1].shape))

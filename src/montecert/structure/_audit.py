@@ -1,17 +1,34 @@
-"""Compare a reading with the model's own code, at some of the draws."""
+"""Compare a reading with the model's own code, at some of the draws and far into the tails."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy import special
 
 from montecert.certificate import Hypothesis, Status
 from montecert.errors import NoExactRouteError
-from montecert.models import GaussianModel, GroupedModel, NegativeBinomialModel, RidgeSum, ScalePrior, Target
+from montecert.models import (
+    BoundedDensity,
+    GaussianModel,
+    GroupedModel,
+    NegativeBinomialModel,
+    RidgeSum,
+    ScalePrior,
+    Target,
+)
 from montecert.rounding import MOST_ROUNDING, Floats
+from montecert.structure._readings import Reading
 from montecert.structure._scales import log_normaliser
 
 READ = Hypothesis("the model's code, read in real arithmetic, has this form, and its values agree", Status.CHECKED)
+_DEPARTURE = "from its meaning in real arithmetic, as when a formula overflows or loses its digits"
+# The number of points in the tails, and the most standard deviations from the centre to one.
+_FAR, _FARTHEST = 128, 1e6
+# The share of its fall by which a log density may err there. log(1 - p) errs by 2% just before it becomes infinite.
+_COARSE = 0.1
+# The fall below which a tail holds too little to miss.
+_FAINT = 8.0
 
 
 def _normal(values: Floats, scales: Floats | float) -> Floats:
@@ -59,20 +76,44 @@ def _hierarchy(model: GaussianModel | GroupedModel | NegativeBinomialModel, poin
     return total + _normal(residuals, points[start]) + _scale(model.noise, points[start])
 
 
-def audit(target: Target, points: Floats, own: Floats) -> tuple[float, float]:
-    """The log of the model's density over the target's, and a bound on its error.
-
-    `own` is the model's log density there, in the target's coordinates. A varying ratio refutes the reading.
-    """
+def log_density(target: Target, points: Floats) -> Floats:
+    """The log density of a target that has a structure, at each column."""
     if isinstance(target, RidgeSum):
-        ratios = own + target.energy(points) - target.log_constant
-    elif isinstance(target, GaussianModel | GroupedModel | NegativeBinomialModel):
-        ratios = own - _hierarchy(target, points)
-    else:
-        ratios = np.where(np.isfinite(own), 0.0, np.nan)
-    if not (spread := float(np.ptp(ratios))) <= MOST_ROUNDING:
-        raise NoExactRouteError(
-            f"the model's own log density departs by {spread:.2g} from its meaning in real arithmetic, "
-            "as it does when a formula overflows or loses its digits"
-        )
-    return float(np.median(ratios)), 4 * spread
+        return target.log_constant - target.energy(points)
+    assert not isinstance(target, BoundedDensity)
+    return _hierarchy(target, points)
+
+
+def _far_points(points: Floats, scales: int) -> Floats:
+    """The points, with some or all coordinates stretched from their centre. The last `scales` are so on a log scale."""
+    generator, first = np.random.default_rng(0), len(points) - scales
+    free = np.vstack([points[:first], np.log(points[first:])])[:, np.arange(_FAR) % points.shape[1]]
+    # One coordinate alone may cross a threshold that the priors of all the others would hide.
+    chosen = generator.random(free.shape) < generator.choice([2 / (len(free) + 1), 0.5, 1.0], _FAR)
+    moves = chosen * (free - np.median(free, axis=1, keepdims=True)) * np.geomspace(1.0, _FARTHEST, _FAR)
+    return np.vstack([free[:first] + moves[:first], np.exp(free[first:] + np.clip(moves[first:], -10, 10))])
+
+
+def audit(
+    reading: Reading, points: Floats, code: Callable[[Floats], Floats], read: Callable[[Floats], Floats]
+) -> tuple[float, float]:
+    """The log of the model's density over the target's, and a bound on its error. A varying ratio refutes the reading.
+
+    `code` is the model's log density at its positions, and `read` is the target's at its `points`, which are typical.
+    """
+
+    def both(points: Floats) -> tuple[Floats, Floats]:
+        positions, log_jacobian = reading.positions(points)
+        return code(positions) + log_jacobian, read(points)
+
+    own, meant = both(points)
+    if not (spread := float(np.ptp(own - meant))) <= MOST_ROUNDING:
+        raise NoExactRouteError(f"the model's own log density departs by {spread:.2g} {_DEPARTURE}")
+    constant, level = float(np.median(own - meant)), np.median(own)
+    own, meant = both(_far_points(points, len(reading.hierarchy.scales) if reading.hierarchy else 0))
+    own, meant = own - level, meant + constant - level
+    # Far out, code may round coarsely and then overflow. It may not hold mass that the reading lacks, nor lack any.
+    allowed = 1 + _COARSE * np.abs(np.fmax(own, meant))
+    if ((np.isfinite(own) & (own > meant + allowed)) | ((meant > -_FAINT) & ~(own > meant - allowed))).any():
+        raise NoExactRouteError(f"the tails of the model's own log density depart {_DEPARTURE}")
+    return constant, 4 * spread

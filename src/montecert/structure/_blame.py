@@ -24,7 +24,7 @@ def _place(step: Step) -> str:
             break
         if _LIBRARIES.isdisjoint(path.parts) and path.name != "contextlib.py":
             return f" at {path.name}:{frame.line_num}"
-    return ""
+    return f" in {step.site!r}" if step.site else ""
 
 
 class Blame:

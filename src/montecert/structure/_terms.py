@@ -16,6 +16,7 @@ from montecert.structure._line import Line, distinct
 TILTED = (Kind.SOFTPLUS, Kind.EXP, Kind.ABSOLUTE)
 _RIDGES = (*TILTED, Kind.SQUARE, Kind.STUDENT, Kind.PROBIT)
 _SLOW = (Kind.SOFTPLUS, Kind.ABSOLUTE, Kind.STUDENT)
+_NOT_FINITE = "some of the model's data or constants are not finite"
 _PRODUCT = "is a product of parameters, other than a scale times standard scores of its own"
 
 
@@ -89,7 +90,7 @@ class Terms:
         if (spoilt := named & (weights == 0) & ~table["real"]).any():
             raise blame.refusal(int(spoilt.argmax()))
         if not (np.isfinite(weights).all() and np.isfinite(total.offset)):
-            raise NoExactRouteError("some of the model's constants are not finite")
+            raise NoExactRouteError(_NOT_FINITE)
         live = np.flatnonzero(weights[1:]) + 1
         kinds, affine = table["kind"][live], table["linear"][table["atom"][live, 0]] & table["real"][live]
         ridge, scaled = np.isin(kinds, _RIDGES) & affine, (kinds == Kind.SCALED) & ~kept[live]
@@ -154,7 +155,7 @@ class Terms:
         rows = Rows(kind, energies.atom[first], matrix, arguments.offset, weight, tilt, scale[first], power[first])
         self.rows = self._restretched(rows)
         if not all(np.isfinite(part).all() for part in (matrix.data, rows.offset, weight, tilt, self.linear)):
-            raise NoExactRouteError("some of the model's constants are not finite")
+            raise NoExactRouteError(_NOT_FINITE)
 
     def exponent(self, line: Line) -> tuple[Integers, Floats]:
         """The one coordinate in each entry, which is the log of a scale, and its multiple."""
@@ -169,6 +170,8 @@ class Terms:
 
     def affine(self, line: Line) -> Any:
         """The matrix of entries that are affine in the coordinates, with no product among them."""
+        if not np.isfinite([line.slope, line.offset]).all():
+            raise NoExactRouteError(_NOT_FINITE)
         if not (fits := self.atoms.table["linear"][line.atom] & self.atoms.real(line)).all():
             raise self.blame.refusal(int(line.atom[fits.argmin()]))
         matrix = self.atoms.expanded(line)

@@ -7,15 +7,15 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from montecert.densities._density import Density, Model
-from montecert.densities._sites_checks import library
 from montecert.errors import InputError
+from montecert.extras import optional_library
 
 __all__ = ["from_pymc"]
 
 
 def from_pymc(model: object) -> Model:
     """A `pymc.Model` for `sample`. Its data is read when sampling starts, so `pymc.set_data` takes effect."""
-    if not isinstance(model, library("pymc").Model):
+    if not isinstance(model, optional_library("pymc").Model):
         raise InputError(
             f"from_pymc takes a pymc.Model, as made by `with pm.Model() as model:`, not {type(model).__name__}."
         )
@@ -27,6 +27,6 @@ class _PyMCModel(Model):
     model: Any
 
     def density(self, init: Mapping[str, ArrayLike] | None) -> Density:
-        from montecert.densities._pymc_density import pymc_density
+        from montecert.densities.pymc._density import pymc_density
 
         return pymc_density(self.model, init)

@@ -16,18 +16,25 @@ from pytensor.graph import graph_replace
 from pytensor.scalar import Cast
 
 from montecert.densities._density import Density
+from montecert.densities._graph import site_scope
 from montecert.densities._ideal import failures_before
-from montecert.densities._pymc_graphs import Evaluation
-from montecert.densities._pymc_priors import (
+from montecert.densities.pymc._graphs import Evaluation
+from montecert.densities.pymc._priors import (
     bounded_variables,
     is_flat,
     is_negative_binomial,
     prior_graphs,
     zero_sum_scale,
 )
-from montecert.densities._pymc_rewrites import FOR_JAX, FOR_NUMPY, interpreting, rewritten, scalar_operation
-from montecert.densities._sites import Site, Sites, assemble
-from montecert.densities._sites_checks import (
+from montecert.densities.pymc._rewrites import FOR_JAX, FOR_NUMPY, interpreting, rewritten, scalar_operation
+from montecert.densities.sites import (
+    Keep,
+    Output,
+    Prior,
+    Program,
+    Site,
+    Sites,
+    assemble,
     check_counted_once,
     check_finite,
     check_observations,
@@ -36,8 +43,6 @@ from montecert.densities._sites_checks import (
     no_latents,
     read_init,
 )
-from montecert.densities._sites_layers import Prior
-from montecert.densities._sites_program import Keep, Output, Program
 from montecert.errors import InputError
 from montecert.rounding import Floats
 from montecert.variables import Axis, numbered
@@ -181,7 +186,10 @@ def _describe(
     model: Any, graphs: Graphs, kinds: Mapping[str, Any], inputs: Sequence[Any], arrays: Sequence[Array], keep: Keep
 ) -> Sites:
     evaluate = Evaluation(dict(zip(inputs, arrays, strict=True)))
-    found = {(part, name): evaluate(graph, name) for (part, name), graph in graphs.items()}
+    found = {}
+    for (part, name), graph in graphs.items():
+        with site_scope(name):
+            found[part, name] = evaluate(graph, name)
     for name in [name for part, name in found if part == "chance"]:
         found["term", name] = failures_before(*(found[part, name] for part in ("data", "chance", "shape")))
     sites = Sites()

@@ -15,8 +15,7 @@ from numpyro import distributions
 from numpyro.distributions import constraints
 
 from montecert.densities._ideal import binomial, failures_before
-from montecert.densities._sites_layers import Prior
-from montecert.densities._sites_program import Keep
+from montecert.densities.sites import Keep, Prior
 
 _WRAPPERS = (distributions.ExpandedDistribution, distributions.Independent, distributions.MaskedDistribution)
 _SHIFTED = (

@@ -2,25 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from importlib import import_module
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from montecert.densities._sites_program import Shape
+from montecert.densities.sites._program import Shape
 from montecert.errors import InputError, suggestion
 from montecert.rounding import Floats
-
-
-def library(name: str) -> ModuleType:
-    """An optional library, whose extra has the same name."""
-    try:
-        return import_module(name)
-    except ImportError as error:
-        advice = f'It comes with the extra montecert[{name}]: in a clone, run pip install ".[{name}]"'
-        raise InputError(f"Cannot import {name} ({error}). {advice}") from error
 
 
 def no_latents() -> InputError:

@@ -17,8 +17,8 @@ from pytensor.tensor.basic import Alloc
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 
-from montecert.densities._pymc_operations import traced
-from montecert.densities._pymc_rewrites import scalar_operation
+from montecert.densities.pymc._operations import traced
+from montecert.densities.pymc._rewrites import scalar_operation
 from montecert.errors import InputError
 
 

@@ -8,15 +8,15 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from montecert.densities._density import Density, Model
-from montecert.densities._sites_checks import library
 from montecert.errors import InputError
+from montecert.extras import optional_library
 
 __all__ = ["from_numpyro"]
 
 
 def from_numpyro(model: Callable[..., object], /, *args: Any, **kwargs: Any) -> Model:
     """A NumPyro model for `sample`, with the arguments to call it with. They are read when sampling starts."""
-    library("numpyro")
+    optional_library("numpyro")
     if not callable(model):
         raise InputError(
             f"from_numpyro takes the model function and then its arguments, as in from_numpyro(model, x, y=y), "
@@ -37,6 +37,6 @@ class _NumPyroModel(Model):
     kwargs: Mapping[str, Any]
 
     def density(self, init: Mapping[str, ArrayLike] | None) -> Density:
-        from montecert.densities._numpyro_density import numpyro_density
+        from montecert.densities.numpyro._density import numpyro_density
 
         return numpyro_density(self.model, self.args, self.kwargs, init)

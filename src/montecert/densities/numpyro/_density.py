@@ -15,27 +15,33 @@ from numpyro import distributions
 from numpyro.distributions import constraints
 
 from montecert.densities._density import Density
-from montecert.densities._numpyro_laws import excused, ideal_law, parameter_conditions, prior_of, unchecked, unwrapped
-from montecert.densities._numpyro_missing import has_other_mask, observed_twin, unmasked
-from montecert.densities._numpyro_runs import (
+from montecert.densities._graph import site_scope
+from montecert.densities._user_code import explained
+from montecert.densities.numpyro._laws import excused, ideal_law, parameter_conditions, prior_of, unchecked, unwrapped
+from montecert.densities.numpyro._missing import has_other_mask, observed_twin, unmasked
+from montecert.densities.numpyro._runs import (
     Message,
     Runner,
     at_step,
-    explained,
     free_shape,
     is_bounded,
     is_latent,
     prepare,
 )
-from montecert.densities._sites import Site, Sites, assemble
-from montecert.densities._sites_checks import (
+from montecert.densities.sites import (
+    Keep,
+    Output,
+    Program,
+    Shape,
+    Site,
+    Sites,
+    assemble,
     check_counted_once,
     check_finite,
     check_observations,
     check_round_trip,
     read_init,
 )
-from montecert.densities._sites_program import Keep, Output, Program, Shape
 from montecert.errors import InputError, NoExactRouteError
 from montecert.rounding import Floats
 from montecert.variables import Axis, numbered
@@ -59,7 +65,9 @@ def numpyro_density(
 
 def _density(runner: Runner, shapes: Mapping[str, Shape], init: Mapping[str, ArrayLike] | None) -> Density:
     observations: list[_Observation] = []
-    program = Program(partial(_describe, runner, list(shapes), observations), list(shapes.values()))
+    program = Program(
+        partial(_describe, runner, list(shapes), observations), list(shapes.values()), checked=not runner.plain
+    )
     _check_data(program, observations)
     given = read_init(init, {site.name: site.value.shape for site in program.description.latents})
     start = _start(runner, given) if given and not runner.plain else np.zeros(sum(program.sizes))
@@ -76,7 +84,7 @@ def _describe(
     sites = Sites()
     observations.clear()
     for name, site in trace.items():
-        with explained(f"The site {name!r}"):
+        with explained(f"The site {name!r}"), site_scope(name):
             if site["type"] == "deterministic":
                 _add_deterministic(sites, site, keep)
             elif is_latent(site):

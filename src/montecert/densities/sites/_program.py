@@ -14,6 +14,7 @@ from jax.interpreters.partial_eval import dce_jaxpr_consts
 from numpy.typing import NDArray
 
 from montecert.densities._float64 import jaxpr_of
+from montecert.densities._user_code import fixed_jaxpr_of
 from montecert.rounding import Floats
 
 Shape = tuple[int, ...]
@@ -32,9 +33,18 @@ Keep = Callable[[Any], Output]
 
 
 class Program[Description]:
-    """Traces `describe`, which takes an unconstrained array for each latent site, and a `keep` for its results."""
+    """Traces `describe`, which takes an unconstrained array for each latent site, and a `keep` for its results.
 
-    def __init__(self, describe: Callable[[Sequence[Array], Keep], Description], shapes: Sequence[Shape]) -> None:
+    A `checked` one is refused if it changes between calls, as the user's own Python code can.
+    """
+
+    def __init__(
+        self,
+        describe: Callable[[Sequence[Array], Keep], Description],
+        shapes: Sequence[Shape],
+        *,
+        checked: bool = False,
+    ) -> None:
         kept: list[Tracer] = []
 
         def keep(array: Any) -> Output:
@@ -50,7 +60,7 @@ class Program[Description]:
 
         self.shapes = tuple(shapes)
         self.sizes = tuple(math.prod(shape) for shape in shapes)
-        self._traced = jaxpr_of(run, shapes)
+        self._traced = (fixed_jaxpr_of if checked else jaxpr_of)(run, shapes)
 
     def reads(self, *outputs: Output) -> set[int]:
         """The numbers of the latent sites that the outputs depend on."""

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from montecert.densities._density import Layer
-from montecert.densities._sites_program import Output, Program
+from montecert.densities.sites._program import Output, Program
 from montecert.rounding import Integers
 
 # Each component of a multivariate normal is a layer, and tracing them all takes time cubic in their number.

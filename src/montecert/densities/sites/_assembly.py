@@ -10,8 +10,8 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from montecert.densities._density import Density, Observed
-from montecert.densities._sites_layers import Prior, find_layers
-from montecert.densities._sites_program import Output, Program
+from montecert.densities.sites._layers import Prior, find_layers
+from montecert.densities.sites._program import Output, Program
 from montecert.rounding import Floats
 from montecert.variables import Axis, Role, Variable
 
@@ -76,6 +76,8 @@ def assemble(
         return jnp.concatenate([jnp.ravel(free) for free in unconstrain(given)])
 
     observed = None
+    if len(sites.terms) == len(sites.latents):
+        sites.notes.append("The model has no observed variable, so this is its prior.")
     if sites.likelihoods:
         layout = _laid_out(everything[len(reported) :], ["deterministic"] * len(sites.likelihoods))
         observed = Observed(_flattened(program, sites.likelihoods), layout, sites.data)

@@ -1,9 +1,8 @@
 """Run a NumPyro model under a JAX trace, with chosen values at its latent sites."""
 
 import sys
-import traceback
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,8 +14,8 @@ from numpyro import handlers
 from numpyro.distributions import biject_to, constraints
 from numpyro.distributions.transforms import IdentityTransform
 
-from montecert.densities._sites_checks import discrete_latent, no_latents
-from montecert.densities._sites_program import Shape
+from montecert.densities._user_code import explained
+from montecert.densities.sites import Shape, discrete_latent, no_latents
 from montecert.errors import InputError
 
 Message = dict[str, Any]
@@ -96,24 +95,6 @@ def prepare(
                 if runner.eager:
                     raise
                 runner = replace(runner, eager=True)
-
-
-@contextmanager
-def explained(subject: str) -> Iterator[None]:
-    """Turn a failure of the user's model into a refusal that points to its line."""
-    try:
-        yield
-    except InputError:
-        raise
-    except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
-        libraries = ("contextlib", "jax", "montecert", "numpy", "numpyro", "pandas")
-        lines = [
-            f" at line {line} of {frame.f_code.co_filename}"
-            for frame, line in traceback.walk_tb(error.__traceback__)
-            if frame.f_globals.get("__name__", "").partition(".")[0] not in libraries
-        ]
-        reason = str(error).strip().partition("\n")[0]
-        raise InputError(f"{subject} raised {type(error).__name__}{lines[-1] if lines else ''}: {reason}") from error
 
 
 def is_latent(site: Message) -> bool:

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 import jax.numpy as jnp
 
-from montecert.densities._numpyro_laws import masks_of, unchecked, unwrapped
-from montecert.densities._numpyro_runs import Message
+from montecert.densities.numpyro._laws import masks_of, unchecked, unwrapped
+from montecert.densities.numpyro._runs import Message
 
 
 def observed_twin(trace: Mapping[str, Message], name: str) -> Message | None:
