@@ -71,18 +71,8 @@ def test_chains_of_different_lengths_are_cut(tmp_path):
 
 SETTINGS = "# method = sample\n# num_warmup = 2\n# save_warmup = 1\n# thin = 1\n"
 FILES = [stan_text(0), stan_text(0, SETTINGS, 2, ""), stan_text(0).replace("lp__", "chain")]
-PIECES = [
-    *',;\t\n\r"#=.[] 0\x00\ufeff\u0663\u00b2',
-    "",
-    "nan",
-    "-inf",
-    "1e999",
-    "9" * 400,
-    "9" * 5000,
-    "chain",
-    "mu",
-    "w",
-]
+PIECES = [*',;\t\n\r"#=.[] 0\x00\ufeff\u0663\u00b2', "", "nan", "-inf", "1e999", "9" * 400, "9" * 5000]
+PIECES += ["chain", "mu", "w"]
 PIECES += ["w[]", "w[1]", "w.0.0", "w[1,1,1]", "divergent__.1", "diverging", "variational", "# Adaptation terminated"]
 EDITS = st.tuples(st.integers(0, 10**4), st.sampled_from(PIECES) | st.text(max_size=3))
 

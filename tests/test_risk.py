@@ -276,10 +276,9 @@ def test_no_attack_beats_the_adversarial_loss(activation):
     assert losses.mean() <= fooled.mean() + 0.03
 
 
-def test_duplicates_and_centring_get_notes():
+def test_centring_gets_a_note():
     inputs, labels = sample(0)
     assert not split(inputs, labels).notes
-    assert "30 of 230 rows duplicate" in split(np.r_[inputs, inputs[:30]], np.r_[labels, labels[:30]]).notes[0]
     assert "centred on all the rows" in split(inputs - inputs.mean(axis=0), labels).notes[0]
 
 

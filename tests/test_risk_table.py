@@ -12,7 +12,6 @@ import pytest
 import montecert as mc
 from montecert.cli import main
 from montecert.formulas import Encoder, LabelledTable
-from montecert.risk._table import _without_counters
 
 FORM = {"separator": None, "decimal": None, "encoding": None}
 FORMULA = "y ~ scale(center(x)^2) + bs(x, df=5) + poly(z, 3) + f*z + C(k) + I(f == 'b')"
@@ -113,24 +112,6 @@ def test_a_row_number_does_not_give_a_sorted_label_away(tmp_path):
     assert "Left out 'Id'" in certified.notes[0]
     certified.save(tmp_path / "model.nc")
     np.testing.assert_array_equal(mc.risk.load(tmp_path).predict(table()), certified.predict(frame))
-
-
-@pytest.mark.parametrize(
-    ("formula", "numbers", "like", "note"),
-    [
-        ("y ~ .^2", np.random.default_rng(0).permutation(130)[:120], "y ~ (x + z + f + k)^2", "Left out"),
-        ("y ~ n + .", range(120), "y ~ n + .", "serial number"),
-        ("y ~ .", range(0, 840, 7), "y ~ .", "serial number"),
-        ("y ~ .", np.arange(120) // 2, "y ~ .", None),
-    ],
-)
-def test_only_a_dot_loses_its_row_numbers(formula, numbers, like, note):
-    frame = table().assign(n=numbers)
-    encoder, features, widths = encode(frame, formula)
-    encoder, blocks, notes = _without_counters(encoder, np.split(features, np.cumsum(widths)[:-1], axis=1))
-    np.testing.assert_array_equal(np.hstack(blocks), encode(frame, like)[1])
-    np.testing.assert_array_equal(np.hstack(blocks), encoder.read(frame, **FORM)[0])
-    assert [note in line for line in notes] == ([True] if note else [])
 
 
 def test_the_adversary_moves_only_plain_numeric_columns():

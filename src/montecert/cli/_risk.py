@@ -37,6 +37,7 @@ def risk(
     held_out: float | None = None,
     confidence: float = 0.95,
     attempts: int = 1,
+    repeats: str = "auto",
     seed: int | None = None,
     prior: str = "split",
     posterior: str = "principal-axes",
@@ -61,6 +62,7 @@ def risk(
         held_out: The share or number of rows that certify. The default is half of a small table.
         confidence: The chance that all the certificates hold.
         attempts: How many runs on this table you will choose among. The confidence pays for them.
+        repeats: What rows with equal inputs are: copies (they count once), chance (all count), or auto to tell.
         seed: Fixes the split and the training. Without one, a fresh seed is made and printed.
         prior: split (trained on the other rows) or data-free.
         posterior: principal-axes, gaussian, annealed or annealed-cold.
@@ -85,6 +87,7 @@ def risk(
         held_out=held_out,
         confidence=confidence,
         attempts=attempts,
+        repeats=repeats,
         seed=seed,
         prior=prior,
         posterior=posterior,

@@ -2,6 +2,7 @@
 
 import ast
 import math
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -10,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from montecert.errors import InputError
-from montecert.formulas._features import Features, TypedTable, check_size
+from montecert.formulas._features import Features, check_size
 from montecert.formulas._leaves import Reading, numbers
 from montecert.formulas._outcomes import read_outcome
 from montecert.formulas._syntax import CODERS, FormulaText, Leaf, term_name
+from montecert.formulas._typed import TypedTable
 from montecert.rounding import Floats, Integers
 from montecert.tables import Data, Factor, FileFormat, load_table
 
@@ -32,6 +34,11 @@ class Encoder:
     def terms(self) -> list[tuple[Leaf, ...]]:
         """The terms, without the intercept."""
         return [term for term in FormulaText(self.formula).expand(self.names).terms if term]
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that the terms use."""
+        return list(dict.fromkeys(name for term in self.terms for leaf in term for name in leaf.columns))
 
     @property
     def outcome(self) -> str:
@@ -55,7 +62,7 @@ class Encoder:
         self, data: Data, *, separator: str | None, decimal: str | None, encoding: str | None
     ) -> tuple[Floats, list[str]]:
         """The features of new rows, which need no outcome, and notes on them."""
-        used = list(dict.fromkeys(name for term in self.terms for leaf in term for name in leaf.columns))
+        used = self.columns
         labels = {*self.label_columns, *FormulaText(self.formula).label_columns}
         table = load_table(data, used, labels, FileFormat(separator, decimal, encoding), everything=False)
         table.settle_missing(used, drop=False, advice="Fill it in, or leave the row out.")
@@ -78,14 +85,13 @@ class LabelledTable:
     ) -> None:
         text, form = FormulaText(formula), FileFormat(separator, decimal, encoding)
         self._table = table = load_table(data, text.columns, text.label_columns, form, everything=text.has_dot)
-        table.check_names(table.names, text.columns)
         expanded = text.expand(table.names)
         if expanded.groups or expanded.offsets or not any(expanded.terms):
             raise InputError("A classifier's formula needs predictors, and takes no group term or offset.")
         dropped = table.settle_missing(expanded.columns, drop=drop_missing)
         self.notes = [f"Dropped {dropped:,} of {dropped + len(table):,} rows for missing values."] if dropped else []
         bare = (leaf for term in expanded.terms for leaf in term if not _codes_a_column(leaf))
-        names = dict.fromkeys(name for leaf in bare for name in leaf.columns)
+        self._bare = names = dict.fromkeys(name for leaf in bare for name in leaf.columns)
         self._formula, self._labels = formula, [name for name in names if isinstance(table.column(name), Factor)]
         self.labels = self._outcome(expanded.outcome)
 
@@ -109,9 +115,23 @@ class LabelledTable:
             return np.array(factor.levels)[factor.codes]
         return values.astype(np.int64) if ((values % 1 == 0) & (np.abs(values) < 2**53)).all() else values
 
-    def encode(self, shown: Integers) -> tuple[Encoder, Floats, list[int]]:
-        """The encoder that the `shown` rows give, every row's features, and how many of them each term has."""
-        encoder = Encoder(self._formula, self._table.names, self._labels, {})
+    def predictors(self) -> dict[str, tuple[Floats, bool]]:
+        """Each column in use, as numbers or as codes of levels, and whether it is numbers. Dates count seconds."""
+        table, found = self._table, {}
+        for name in Encoder(self._formula, table.names, self._labels, {}).columns:
+            column = table.column(name) if name in self._bare else table.labels(name)
+            if isinstance(column, Factor):
+                found[name] = column.codes.astype(np.float64), False
+            else:
+                found[name] = np.rint(86400 * column) if name in table.dated else column, True
+        return found
+
+    def encode(self, shown: Integers, without: Container[str] = ()) -> tuple[Encoder, Floats, list[int]]:
+        """The encoder that the `shown` rows give, every row's features, and how many of them each term has.
+
+        A dot does not range over the columns `without`.
+        """
+        encoder = Encoder(self._formula, [name for name in self._table.names if name not in without], self._labels, {})
         reading = Features(self._table, encoder.memory, shown)
         blocks = encoder.blocks(reading)
         self.notes += reading.notes

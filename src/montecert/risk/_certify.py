@@ -20,6 +20,7 @@ from montecert.risk._gaussian import draw_gaussian
 from montecert.risk._model import Model, provenance
 from montecert.risk._networks import Network
 from montecert.risk._problem import Draw, Problem
+from montecert.risk._repeats import IF_SEPARATE
 from montecert.risk._result import CertifiedModel, Trial
 from montecert.risk._split import Attempt, Examples, Split, sealed_count
 from montecert.risk._task import Predictor
@@ -72,6 +73,19 @@ class _Run:
         theorem = f"{_bounds.hold_out_theorem(binary=binary)}. It covers one model, trained on the other rows"
         upper = _bounds.hold_out_upper(losses, miss, binary=binary)
         return _Found(predictor, losses, upper, theorem, [Hypothesis(statement, Status.CHECKED)])
+
+    def require_harmless_repeats(self, found: _Found, kept: Examples) -> None:
+        """Refuse to guess that rows are copies, if counting them would take up half of the certificate's margin."""
+        if (surplus := self.attempt.doubtful) is None:
+            return
+        counted, uncounted = (self.losses(found.predictor, one)(found.predictor.weights) for one in (kept, surplus))
+        rise = np.r_[counted, uncounted].mean() - counted.mean()
+        if found.upper < 1 and rise > (found.upper - found.losses.mean()) / 2:
+            raise InputError(
+                f"{len(uncounted):,} rows repeat others, and the model does worse on those, so it matters what they "
+                "are. If they are copies, as after oversampling, say --repeats copies (repeats='copies'). "
+                + IF_SEPARATE
+            )
 
     def pac_bayes(
         self, prior: Predictor, sealed: Examples, form: _bounds.Form, posterior: str, trained: bool
@@ -196,7 +210,8 @@ def certify(
     adversary = None if epsilon is None else Adversary.checked(epsilon, input_range, rows.inputs.shape[1:])
     run, opened = _Run(models, attempt, adversary, steps), attempt.opened
     with float64(), ExitStack() as held:
-        common = [_bounds.INDEPENDENT_ROWS, attempt.hypothesis, *([_bounds.loss_range(loss_bound)] if own_loss else [])]
+        common = [_bounds.INDEPENDENT_ROWS, *attempt.hypotheses]
+        common += [_bounds.loss_range(loss_bound)] if own_loss else []
         common += dict.fromkeys(provenance(model, *attempt.open, held) for model in own)
         centre = (
             run.trained(attempt.open) if trained else Predictor.untrained(models[0], attempt.open, attempt.generator)
@@ -209,6 +224,7 @@ def certify(
             "pac-bayes": run.pac_bayes(centre, examples.take(slice(opened, None)), form, posterior, trained),
         }
         best = min(found, key=lambda name: found[name].upper) if headline == "best" else headline
+        run.require_harmless_repeats(found[best], examples)
         notes = [*rows.notes, *_label_notes(found[best].predictor, examples, found[best].upper)]
     common += [adversary.hypothesis] if adversary else []
     threat = f", when {adversary}" if adversary else ""

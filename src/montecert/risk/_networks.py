@@ -1,13 +1,16 @@
 """The built-in classifiers. Each layer is one matrix, whose last row is its bias."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
+from types import ModuleType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.special import expit
 
 from montecert.errors import InputError
 from montecert.options import chosen, whole
@@ -16,8 +19,22 @@ from montecert.rounding import Floats
 
 MOST_CLASSES = 1000
 _MOST_WEIGHTS = 10_000_000
-_ACTIVATIONS = {"relu": jax.nn.relu, "sigmoid": jax.nn.sigmoid, "tanh": jnp.tanh, "sin": jnp.sin}
+_ACTIVATIONS: dict[str, dict[ModuleType, Callable[[Any], Any]]] = {
+    "relu": {jnp: jax.nn.relu, np: partial(np.maximum, 0)},
+    "sigmoid": {jnp: jax.nn.sigmoid, np: expit},
+    "tanh": {jnp: jnp.tanh, np: np.tanh},
+    "sin": {jnp: jnp.sin, np: np.sin},
+}
 _SCALINGS = ("columns", "shared", "none")
+
+
+def _library(values: Any) -> ModuleType:
+    """NumPy arrays stay in NumPy, which compiles nothing for each new number of rows."""
+    return np if isinstance(values, np.ndarray) else jnp
+
+
+def _padded(values: Any, before: int, after: int, fill: float) -> Any:
+    return _library(values).pad(values, [(0, 0)] * (values.ndim - 1) + [(before, after)], constant_values=fill)
 
 
 @dataclass(frozen=True)
@@ -47,10 +64,14 @@ class Network:
             scales = np.clip(spans / 4, deviations, 4 * deviations)
         return inputs.mean(axis=0), np.divide(1, scales, out=np.zeros_like(scales), where=scales > 1e-150)
 
-    def features(self, statistics: Any, row: Any) -> Any:
-        """One scaled input, and a 1 for the first bias, which principal axes then turn with the rest."""
+    def scaled(self, statistics: Any, vectors: Any) -> Any:
+        """Each scaled vector, and a 1 for the first bias, which principal axes then turn with the rest."""
         centre, factor = statistics
-        return jnp.append((row.ravel() - centre) * factor, 1.0)
+        return _padded((vectors - centre) * factor, 0, 1, 1.0)
+
+    def features(self, statistics: Any, row: Any) -> Any:
+        """One input after preprocessing."""
+        return self.scaled(statistics, row.ravel())
 
     def start(self, generator: np.random.Generator, shape: tuple[int, ...]) -> list[Floats]:
         """Layers that have seen no row. Two classes need only one score."""
@@ -64,16 +85,16 @@ class Network:
         return [generator.normal(0, (before + 1) ** -0.5, (before + 1, after)) for before, after in widths]
 
     def _last(self, layers: Sequence[Any]) -> Any:
-        return jnp.pad(layers[-1], ((0, 0), (1, 0))) if layers[-1].shape[1] == 1 else layers[-1]
+        return _padded(layers[-1], 1, 0, 0.0) if layers[-1].shape[1] == 1 else layers[-1]
 
     def apply(self, layers: Sequence[Any], features: Any, mixing: Any = None) -> Any:
-        """One row's scores, times the matrix `mixing`. Folding that into the last layer keeps intervals narrow."""
+        """Each row's scores, times the matrix `mixing`. Folding that into the last layer keeps intervals narrow."""
         if not self.hidden and mixing is None and layers[0].shape[1] == 1:
-            return jnp.pad(features @ layers[0], (1, 0))
+            return _padded(features @ layers[0], 1, 0, 0.0)
         first, *rest = *layers[:-1], self._last(layers) if mixing is None else self._last(layers) @ mixing
         values = features @ first
         for layer in rest:
-            values = _ACTIVATIONS[self.activation](values) @ layer[:-1] + layer[-1]
+            values = _ACTIVATIONS[self.activation][_library(values)](values) @ layer[:-1] + layer[-1]
         return values
 
     def worst_scores(self, layers: Sequence[Any], features: Any, radii: Any, target: Any) -> Any:
@@ -84,7 +105,7 @@ class Network:
             if self.activation == "sin":
                 low, high = jnp.maximum(jnp.sin(features) - radii, -1), jnp.minimum(jnp.sin(features) + radii, 1)
             else:
-                low, high = (_ACTIVATIONS[self.activation](features + sign * radii) for sign in (-1, 1))
+                low, high = (_ACTIVATIONS[self.activation][jnp](features + sign * radii) for sign in (-1, 1))
             features, radii = jnp.append((high + low) / 2, 1.0), jnp.append((high - low) / 2, 0.0)
         own, scores = jax.nn.one_hot(target, last.shape[1]), features @ last
         return scores - own @ scores + radii @ jnp.abs(last - (last @ own)[:, None])

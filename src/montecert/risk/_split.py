@@ -12,9 +12,11 @@ from montecert.certificate import Hypothesis, Status
 from montecert.errors import InputError
 from montecert.options import fraction, positive, seed_of, whole
 from montecert.risk._bounds import UP
-from montecert.rounding import Floats
+from montecert.risk._giveaways import codes_of, numbers_rows, refuse_telling_counter
+from montecert.risk._repeats import FEWEST_ROWS, Cases, separate_cases
+from montecert.rounding import Floats, Integers
 
-FEWEST_SEALED = 10
+_FEWEST_SEALED = FEWEST_ROWS // 2
 
 
 class Examples(NamedTuple):
@@ -23,7 +25,7 @@ class Examples(NamedTuple):
     inputs: Floats
     targets: NDArray[Any]
 
-    def take(self, rows: slice) -> Examples:
+    def take(self, rows: slice | Integers) -> Examples:
         """Some of the rows."""
         return Examples(self.inputs[rows], self.targets[rows])
 
@@ -59,48 +61,51 @@ def target_array(values: ArrayLike, role: str) -> NDArray[Any]:
     return targets if targets.dtype.kind in "biu" else numbers
 
 
+def require_rows(count: int) -> None:
+    """Refuse too few rows to cut in two."""
+    if count < FEWEST_ROWS:
+        raise InputError(f"There are too few rows to certify: {count}, where at least {FEWEST_ROWS} are needed.")
+
+
 def sealed_count(rows: int, held_out: float | None = None) -> int:
     """How many rows to seal. By default, half of up to 8,100, falling to a fifth of 50,000 or more."""
-    if rows < 2 * FEWEST_SEALED:
-        raise InputError(f"There are too few rows to certify: {rows}, where at least {2 * FEWEST_SEALED} are needed.")
     if held_out is None:
         return math.ceil(min(rows / 2, max(rows / 5, 45 * math.sqrt(rows))))
     if (held_out := positive(held_out, "held_out")) > 1 and not held_out.is_integer():
         raise InputError(f"held_out is a share of at most 1, or a whole number of rows, not {held_out:g}.")
     count = round(held_out if held_out > 1 else rows * held_out)
-    if not FEWEST_SEALED <= count <= rows:
-        raise InputError(f"held_out would seal {count:,} rows. It must seal from {FEWEST_SEALED} to all {rows:,}.")
+    if not _FEWEST_SEALED <= count <= rows:
+        raise InputError(f"held_out would seal {count:,} rows. It must seal from {_FEWEST_SEALED} to all {rows:,}.")
     return count
 
 
-def _notes(examples: Examples) -> list[str]:
-    inputs = examples.inputs.reshape(len(examples.inputs), -1)
-    pairs = zip(inputs, examples.targets, strict=True)
-    copies = len(inputs) - len({(hash((row + 0.0).tobytes()), target.tobytes()) for row, target in pairs})
-    notes = []
-    if copies:
-        notes.append(
-            f"{copies:,} of {len(inputs):,} rows duplicate another in every value used. That is harmless if they are "
-            "separate cases. If they are copies, the rows are not independent and the certificate may be too low."
-        )
+def _centring_notes(inputs: Floats) -> list[str]:
     spans = np.ptp(inputs, axis=0)
-    if (spans > 0).any() and (np.abs(inputs.mean(axis=0)) <= 1e-8 * spans)[spans > 0].all():
-        notes.append(
-            "Every column has mean 0, as if it had been centred on all the rows, which makes them depend on each "
-            "other. Give the raw values: the built-in models scale them without the sealed rows."
-        )
-    return notes
+    if not ((spans > 0).any() and (np.abs(inputs.mean(axis=0)) <= 1e-8 * spans)[spans > 0].all()):
+        return []
+    return [
+        "Every column has mean 0, as if it had been centred on all the rows, which makes them depend on each "
+        "other. Give the raw values: the built-in models scale them without the sealed rows."
+    ]
+
+
+def shuffled(cases: Cases, seed: int) -> Integers:
+    """The rows to use, in the order in which they are opened."""
+    return cases.kept[np.random.default_rng(seed).permutation(len(cases.kept))]
 
 
 class Split:
     """Shuffled rows, of which `inputs` and `targets` are open to you and `sealed` more are kept for `certify`."""
 
-    def __init__(self, shuffled: Examples, sealed: int, *, confidence: float, attempts: int, seed: int) -> None:
-        self._examples, self._used = shuffled, 0
+    def __init__(
+        self, examples: Examples, cases: Cases, sealed: int, *, confidence: float, attempts: int, seed: int
+    ) -> None:
+        self._examples, self._used = examples.take(shuffled(cases, seed)), 0
+        self._surplus, self._guessed = examples.take(cases.surplus), cases.guessed
         self._confidence, self._attempts = fraction(confidence, "confidence"), whole(attempts, "attempts", 1)
-        self._opened, self.seed = len(shuffled.inputs) - sealed, seed
-        self.inputs, self.targets = (part.copy() for part in shuffled.take(slice(self._opened)))
-        self.notes: Sequence[str] = _notes(shuffled)
+        self._opened, self.seed = len(cases.kept) - sealed, seed
+        self.inputs, self.targets = (part.copy() for part in self._examples.take(slice(self._opened)))
+        self.notes: Sequence[str] = [*cases.notes, *_centring_notes(examples.inputs)]
 
     @property
     def sealed(self) -> int:
@@ -127,14 +132,20 @@ class Attempt:
         self.confidence, self.miss = rows._confidence, (1 - rows._confidence) / rows._attempts / UP
         self.generator = np.random.default_rng([rows.seed, self._number])
         times = "once, with no rerun" if rows._attempts == 1 else f"at most {rows._attempts} times, which is paid for"
-        self.hypothesis = Hypothesis(
-            f"the model and options were chosen without the sealed rows, which are used {times}", Status.DECLARED
-        )
+        statements = [f"the model and options were chosen without the sealed rows, which are used {times}"]
+        if surplus := len(rows._surplus.inputs):
+            statements.append(f"the {surplus:,} rows that were left out are repeats of other cases, not draws")
+        self.hypotheses = [Hypothesis(statement, Status.DECLARED) for statement in statements]
 
     @property
     def open(self) -> Examples:
         """The rows that a prior may see."""
         return self._rows._examples.take(slice(self.opened))
+
+    @property
+    def doubtful(self) -> Examples | None:
+        """The rows that were left out on a guess that they are copies."""
+        return self._rows._surplus if self._rows._guessed and len(self._rows._surplus.inputs) else None
 
     def require_two_classes(self) -> None:
         """Refuse rows that leave a classifier nothing to tell apart."""
@@ -154,6 +165,7 @@ def split(
     held_out: float | None = None,
     confidence: float = 0.95,
     attempts: int = 1,
+    repeats: str = "auto",
     seed: int | None = None,
 ) -> Split:
     """Shuffle the rows and seal some of them, before any model is chosen.
@@ -165,12 +177,21 @@ def split(
         confidence: The chance that every certificate made from this split holds.
         attempts: How many times `certify` may use the split. They share the confidence, so you may keep the best.
             Plan them all beforehand: one that is tuned to an earlier one's result has seen the sealed rows.
+        repeats: What rows with equal inputs are: "copies" of one case, which count once, or equal by "chance".
+            "auto" takes them for copies unless the columns have so few values that chance explains them.
         seed: Fixes the shuffle and all later draws.
     """
     examples = Examples(finite_array(inputs, "inputs"), target_array(targets, "targets"))
     rows, seed = len(examples.inputs), seed_of(seed)
     if len(examples.targets) != rows:
         raise InputError(f"There are {rows:,} inputs but {len(examples.targets):,} targets.")
-    sealed, order = sealed_count(rows, held_out), np.random.default_rng(seed).permutation(rows)
-    shuffled = Examples(examples.inputs[order], examples.targets[order])
-    return Split(shuffled, sealed, confidence=confidence, attempts=attempts, seed=seed)
+    require_rows(rows)
+    columns, labels = examples.inputs.reshape(rows, -1), codes_of(examples.targets)
+    spans = np.ptp(columns, axis=0)
+    serials = [at for at in np.flatnonzero(spans >= rows - 1) if numbers_rows(columns[:, at])]
+    cases = separate_cases(np.delete(columns, serials, axis=1) if serials else columns, labels, repeats, seed)
+    for at in np.flatnonzero(spans >= len(cases.kept) - 1):
+        if numbers_rows(values := columns[cases.kept, at]):
+            refuse_telling_counter(f"Column {at} of the inputs", values, labels[cases.kept])
+    sealed = sealed_count(len(cases.kept), held_out)
+    return Split(examples, cases, sealed, confidence=confidence, attempts=attempts, seed=seed)

@@ -82,7 +82,8 @@ def _outputs(task: Task, statistics: Any, weights: Any, inputs: Any) -> Any:
 
 
 def _in_chunks(function: Callable[[Floats], Any], inputs: Floats) -> Any:
-    parts = [function(inputs[start : start + _CHUNK]) for start in range(0, len(inputs), _CHUNK)]
+    with np.errstate(all="ignore"):
+        parts = [function(inputs[start : start + _CHUNK]) for start in range(0, len(inputs), _CHUNK)]
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
@@ -118,10 +119,15 @@ class Predictor:
 
     def features(self, inputs: Floats) -> Floats:
         """The inputs after preprocessing."""
+        if isinstance(model := self.task.model, Network):
+            return np.asarray(_in_chunks(partial(model.scaled, self.statistics), inputs.reshape(len(inputs), -1)))
         return np.asarray(_in_chunks(partial(_features, self.task.model, self.statistics), inputs))
 
     def outputs(self, inputs: Floats) -> Any:
         """Each row's output."""
+        if isinstance(model := self.task.model, Network):
+            layers = self.task.parameters(self.weights)
+            return _in_chunks(lambda chunk: model.apply(layers, self.features(chunk)), inputs)
         return _in_chunks(partial(_outputs, self.task, self.statistics, self.weights), inputs)
 
     def predictions(self, inputs: Floats) -> Any:
@@ -139,10 +145,7 @@ class Predictor:
         model = self.task.model
         if isinstance(model, Network):
             places = {label: place for place, label in enumerate(model.classes or ())}
-            codes = np.array([places.get(label, -1) for label in targets.tolist()])
-            if (codes < 0).all():
-                raise InputError(f"No row has any of the classes {list(places)!r:.80}. One has {targets.item(0)!r}.")
-            return codes
+            return np.array([places.get(label, -1) for label in targets.tolist()])
         if model.loss:
             return targets
         count = self.outputs(np.zeros((1, *self.task.input_shape))).shape[1]

@@ -41,7 +41,9 @@ def _penalised(task: Task, weights: Any, data: Any, feed: Any) -> tuple[Any, Any
 
 def prepared(predictor: Predictor, examples: Examples, adversary: Adversary | None) -> Rows:
     """The rows as training takes them, on the device."""
-    codes = predictor.codes(examples.targets)
+    model, codes = predictor.task.model, predictor.codes(examples.targets)
+    if isinstance(model, Network) and codes.max() < 0:
+        raise InputError(f"No row has any of the classes {model.classes!r:.80}. One has {examples.targets.item(0)!r}.")
     if adversary is None:
         rows = Rows(predictor.features(examples.inputs), codes)
     else:
