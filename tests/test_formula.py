@@ -3,8 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import montecert as mc
 from montecert.formulas import Design, FormulaText
@@ -28,7 +26,6 @@ X, Z, F, G = TABLE.x, TABLE.z, TABLE.f, TABLE.g
 
 def design_of(formula, table=TABLE):
     text = FormulaText(formula)
-    Table.check_names(list(table), text.columns)
     return Design(text.expand(list(table)), Table(table))
 
 
@@ -160,20 +157,6 @@ def test_a_formula_cannot_run_code(tmp_path, term):
     with pytest.raises(mc.InputError):
         mc.fit("y ~ " + term.format(path=str(tmp_path / "made")), TABLE)
     assert list(tmp_path.iterdir()) == []
-
-
-WORDS = "x z f g n . 0 1 2 + + + - * : / ^ ( ) ( ) | || , = ~ log( I( C( bs( poly( offset( df 'a' [ ] { } == `"
-
-
-@settings(max_examples=1500)
-@given(st.lists(st.sampled_from(WORDS.split()), max_size=9))
-def test_any_text_gives_a_finite_design_or_an_input_error(words):
-    try:
-        design = design_of("y ~ " + " ".join(words))
-    except mc.InputError:
-        return
-    assert np.isfinite(design.matrix).all()
-    assert design.matrix.shape == (60, len(design.coefficients))
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable
+from decimal import Decimal
 from functools import reduce
 from typing import Any
 
@@ -31,7 +32,6 @@ _OPERATORS: dict[type, np.ufunc] = {
     ast.Pow: np.power,
     ast.USub: np.negative,
     ast.UAdd: np.positive,
-    ast.Not: np.logical_not,
     ast.And: np.logical_and,
     ast.Or: np.logical_or,
     ast.Lt: np.less,
@@ -57,6 +57,12 @@ def compute(
             raise InputError(f"{ast.unparse(node)!r} holds labels, where numbers are needed.")
         return result.astype(np.float64, copy=False)
 
+    def truth(node: ast.expr) -> Any:
+        # Or else `a & b > 0` and `x == 1 | 2` would run, and not mean what they seem to.
+        if (((values := number(node)) != 0) & (values != 1)).any():
+            raise InputError(f"{ast.unparse(node)!r} is not true or false. Compare it, as in a > 0 & b > 0.")
+        return values
+
     def compare(left: ast.expr, operator: ast.cmpop, right: ast.expr) -> Any:
         sides = [np.asarray(visit(side)) for side in (left, right)]
         if all(side.dtype.kind == "U" for side in sides) and isinstance(operator, ast.Eq | ast.NotEq):
@@ -79,13 +85,15 @@ def compute(
             case ast.Constant(str() | float() as value):
                 return value
             case ast.Constant(int() as value):
-                return float(str(int(value)))
+                return float(Decimal(value))
             case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
                 return _OPERATORS[type(operator)](number(left), number(right))
+            case ast.UnaryOp(ast.Not(), operand):
+                return np.logical_not(truth(operand))
             case ast.UnaryOp(operator, operand) if type(operator) in _OPERATORS:
                 return _OPERATORS[type(operator)](number(operand))
             case ast.BoolOp(operator, values):
-                return reduce(_OPERATORS[type(operator)], map(number, values))
+                return reduce(_OPERATORS[type(operator)], map(truth, values))
             case ast.Compare(left, operators, rest) if all(type(one) in _OPERATORS for one in operators):
                 return reduce(np.logical_and, map(compare, [left, *rest], operators, rest, strict=False))
             case ast.Call(function, arguments, keywords):

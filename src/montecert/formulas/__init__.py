@@ -2,7 +2,6 @@
 
 from montecert.formulas._design import MOST_CELLS, Block, Coefficient, Design, with_intercept
 from montecert.formulas._encoder import Encoder, LabelledTable
-from montecert.formulas._features import TypedTable
 from montecert.formulas._leaves import DATES, find_levels, numbers, places
 from montecert.formulas._modifiers import (
     COUNTS,
@@ -17,6 +16,7 @@ from montecert.formulas._modifiers import (
 from montecert.formulas._outcomes import Outcome, read_outcome
 from montecert.formulas._syntax import CODERS, Formula, FormulaText, Leaf
 from montecert.formulas._terms import MOST_COEFFICIENTS
+from montecert.formulas._typed import TypedTable
 
 __all__ = [
     "CODERS",

@@ -11,7 +11,7 @@ import numpy as np
 from formulae.contrasts import pick_contrasts
 
 from montecert.errors import InputError
-from montecert.formulas._leaves import Columns, Reading
+from montecert.formulas._leaves import Columns, Reading, check_magnitude
 from montecert.formulas._syntax import Formula, Leaf, Term, term_name
 from montecert.formulas._terms import MOST_COEFFICIENTS
 from montecert.rounding import Floats
@@ -171,13 +171,11 @@ class Design:
                     if isinstance(value, Factor):
                         matrix[len(names)] *= value.codes == at + len(value.levels) - len(kept)
                     else:
-                        with np.errstate(over="ignore"):
+                        with np.errstate(over="ignore", invalid="ignore"):
                             matrix[len(names)] *= value.values[:, at]
                 parts = [label for _, label in choice if label is not None]
                 names.append(Coefficient(term_name(term) or "Intercept", ", ".join(parts) if parts else None))
-                size = np.abs(matrix[len(names) - 1]).max()
-                if not size < 1e100 or (self.reading.learning and 0 < size <= 1e-100):
-                    raise InputError(f"{str(names[-1])!r} reaches {size:g}. Rescale it to between 1e-100 and 1e100.")
+                check_magnitude(str(names[-1]), matrix[len(names) - 1], 1e-100 if self.reading.learning else 0)
         return names, matrix.T, [one[0] for one, width in zip(codings, widths, strict=True) for _ in range(width)]
 
 

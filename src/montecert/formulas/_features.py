@@ -8,33 +8,13 @@ import pandas as pd
 
 from montecert.errors import InputError
 from montecert.formulas._design import MOST_CELLS
-from montecert.formulas._leaves import DATES, Reading
+from montecert.formulas._leaves import Reading
 from montecert.formulas._syntax import CODERS, Leaf
 from montecert.rounding import Floats, Integers
 from montecert.tables import Factor, Table
 
 _MOST_LEVELS = 500
 _MOST_FEATURES = 4000
-
-
-class TypedTable(Table):
-    """A table whose columns must be labels, numbers or dates as they were in another."""
-
-    def __init__(self, table: Table, label_columns: list[str], memory: dict[str, Any]) -> None:
-        super().__init__(table.frame, from_file=table.from_file, decimal=table.decimal)
-        self.positions, self._label_columns = table.positions, label_columns
-        self._dates = memory.get(DATES, [])
-
-    def column(self, name: str) -> Floats | Factor:
-        if name in self._label_columns:
-            return self.labels(name)
-        if isinstance(column := super().column(name), Factor):
-            self.require(np.zeros(len(self), bool), f"Column {name!r}", self.frame[name], "the model needs numbers.")
-        # A spreadsheet may save dates as numbers from its own origin. Numbers from Python count days as the fit did.
-        if (dated := name in self.dated) != (name in self._dates) and (dated or self.from_file):
-            reason = f"the model was fitted to {'numbers' if dated else 'dates, so write them like 2024-01-31'}."
-            self.require(np.zeros(len(self), bool), f"Column {name!r}", self.frame[name], reason)
-        return column
 
 
 class Features(Reading):

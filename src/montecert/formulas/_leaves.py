@@ -23,7 +23,7 @@ from montecert.tables import Factor, Table, label_of, to_factor
 # The key under which a memory lists the columns that held dates.
 DATES = "columns of dates"
 _BASES = ("bs", "poly")
-_STANDARDISERS = ("center", "scale")
+STANDARDISERS = ("center", "scale", "standardize")
 _EVERY_ROW = slice(None)
 # A whole number or a truth value, alone or as one part of a crossed level.
 _RESPELLED = re.compile(r"(?<![^:])(?:0*(\d+)(?:\.0*)?|(true|false))(?![^:])", re.IGNORECASE)
@@ -35,6 +35,12 @@ class Columns:
 
     values: Floats
     labels: tuple[str, ...] | None = None
+
+
+def check_magnitude(name: str, values: Floats, least: float = 1e-100) -> None:
+    """Refuse a column whose squares float64 could not hold."""
+    if not (size := np.abs(values).max()) < 1e100 or 0 < size <= least:
+        raise InputError(f"{name!r} reaches {size:g}. Rescale it to between 1e-100 and 1e100.")
 
 
 def _whole(value: object, role: str, least: int, most: int = MOST_COEFFICIENTS) -> int:
@@ -142,13 +148,13 @@ class Reading:
         def standard(name: str, values: Floats) -> Floats:
             values = np.broadcast_to(values, len(table))
             mean, deviation = self.recall(next(keys), moments, values)
-            return np.asarray((values - mean) / (deviation if name == "scale" else 1))
+            return np.asarray((values - mean) / (1 if name == "center" else deviation))
 
         def lookup(name: str) -> Any:
             column = self.column(name)
             return np.array(column.levels)[column.codes] if isinstance(column, Factor) else column
 
-        functions = FUNCTIONS | {name: partial(standard, name) for name in _STANDARDISERS if standardise}
+        functions = FUNCTIONS | {name: partial(standard, name) for name in STANDARDISERS if standardise}
         values = np.broadcast_to(compute(tree, lookup, functions, new_rows=not self.learning), len(table))
         if values.dtype.kind == "U":
             words = pd.to_numeric(pd.Series(values), errors="coerce").isna().to_numpy()
@@ -156,6 +162,8 @@ class Reading:
             table.require(~words & words.any(), repr(text), pd.Series(values), reason)
         values = values.astype(np.float64)
         table.require(np.abs(values) < 1e100, repr(text), values, "only finite numbers below 1e100 can be fitted.")
+        if self.learning:
+            check_magnitude(text, values)
         return values
 
     def labels(self, tree: ast.expr) -> Factor:
@@ -198,8 +206,8 @@ class Reading:
             if name in _BASES and tree.args and not grouping:
                 values = self.basis(leaf)
                 return Columns(values, tuple(map(str, range(values.shape[1]))))
-            if name.removeprefix("np.") not in (*FUNCTIONS, *_STANDARDISERS):
-                known = [*FUNCTIONS, *_STANDARDISERS, *_BASES, *CODERS, "offset"]
+            if name.removeprefix("np.") not in (*FUNCTIONS, *STANDARDISERS):
+                known = [*CODERS, *_BASES, "offset", *STANDARDISERS, *reversed(FUNCTIONS)]
                 raise InputError(f"A formula cannot call {name!r} like this. {suggestion(name, known)}")
         if grouping:
             return self.labels(tree)
@@ -231,9 +239,8 @@ def places(factor: Factor, levels: Sequence[str], name: str, table: Table, advic
     """The same, but a level that was not fitted is refused."""
     found = find_levels(factor, levels)
     if (unseen := found < 0).any():
-        words = pd.Series(factor.levels).iloc[factor.codes]
-        hint = suggestion(words.iloc[int(unseen.argmax())][:200], levels)
-        table.require(~unseen, repr(name), words, f"the model was fitted without that level. {hint}{advice}")
+        hint = suggestion(factor.words[unseen.argmax()][:200], levels)
+        table.require(~unseen, repr(name), factor.words, f"the model was fitted without that level. {hint}{advice}")
     return found
 
 

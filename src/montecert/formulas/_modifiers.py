@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from montecert.errors import InputError
-from montecert.formulas._leaves import labels, numbers
+from montecert.formulas._leaves import STANDARDISERS, labels, numbers
 from montecert.formulas._syntax import Formula, Leaf
 from montecert.rounding import Floats
 from montecert.tables import Table
@@ -74,7 +74,7 @@ def read_statuses(arguments: list[ast.expr], table: Table, family: str) -> Float
     if family not in _CENSORABLE:
         raise InputError(f"censored() needs one of the families {', '.join(_CENSORABLE)}, not {family}.")
     factor, subject = labels(arguments[-1], table), _subject(arguments[-1])
-    words = np.array(factor.levels)[factor.codes]
+    words = factor.words
     statuses: Floats = np.array([_STATUSES.get(level.lower(), np.nan) for level in factor.levels])[factor.codes]
     reason = (
         "a status is 'none' for an observed value, 'right' if the true one is higher, 'left' if it is lower, "
@@ -89,8 +89,17 @@ def read_statuses(arguments: list[ast.expr], table: Table, family: str) -> Float
     return statuses if statuses.any() else None
 
 
+def _functions(tree: ast.expr) -> set[str]:
+    return {ast.unparse(node.func).removeprefix("np.") for node in ast.walk(tree) if isinstance(node, ast.Call)} - {"I"}
+
+
 def read_upper_ends(leaf: Leaf, tree: ast.expr, table: Table, family: str, values: Floats, statuses: Floats) -> Floats:
     """Each interval's upper end, and for any other row its value."""
+    if (functions := _functions(leaf.tree)) != _functions(tree) or functions.intersection(STANDARDISERS):
+        raise InputError(
+            f"An interval's ends {leaf.name!r} and {ast.unparse(tree)!r} would be on different scales. Give both the "
+            "same transform, as in censored(log(y), log(upper), status), and do not centre or scale them."
+        )
     chosen, rows = statuses == INTERVAL, copy(table)
     rows.keep(chosen)
     rows.settle_missing(_columns(leaf, tree), drop=False, advice="An interval needs its upper end.")

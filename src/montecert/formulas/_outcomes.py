@@ -18,7 +18,7 @@ _MOST_LEVELS = 100
 # Calls that can only be an outcome, and the family of each.
 _WRAPPERS = dict.fromkeys(("p", "prop", "proportion", "cbind"), "binomial") | {"se": "gaussian", "ordered": "ordinal"}
 # Pairs of words whose meaning, not their spelling, says which is 1.
-_AFFIRMATIVE = {"yes": "no", "y": "n", "true": "false", "t": "f"}
+_AFFIRMATIVE = {"yes": "no", "y": "n", "true": "false", "t": "f", "1": "0"}
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def _binary(leaf: Leaf, table: Table) -> Outcome:
             f"a bernoulli outcome has two levels, and the commonest are {[column.levels[at] for at in common]}. "
             f"To set one level against the rest, write {leaf.name}['level'] ~ ..."
         )
-        table.require(np.isin(column.codes, common), subject, np.array(column.levels)[column.codes], reason)
+        table.require(np.isin(column.codes, common), subject, column.words, reason)
         if len(column.levels) == 1:
             raise InputError(
                 f"{subject} has only the level {column.levels[0]!r}. Code it as 0 or 1, to say which it means."
@@ -144,8 +144,8 @@ def _stated_order(leaf: Leaf, table: Table) -> tuple[Factor, list[str]]:
     if len(set(order)) < len(order):
         raise InputError(f"The outcome {leaf.name!r} lists {max(order, key=order.count)!r} more than once.")
     factor = labels(arguments[0], table)
-    words = np.array(factor.levels)[factor.codes]
-    table.require(np.isin(words, order), f"Column {ast.unparse(arguments[0])!r}", words, "ordered() does not list it.")
+    words, listed = factor.words, np.isin(factor.levels, order)[factor.codes]
+    table.require(listed, f"Column {ast.unparse(arguments[0])!r}", words, "ordered() does not list it.")
     return to_factor(pd.Series(pd.Categorical(words, order))), order
 
 
@@ -191,7 +191,7 @@ def _measurements(leaf: Leaf, table: Table, family: str) -> Floats:
     subject = f"Column {leaf.name!r}"
     if isinstance(leaf.tree, ast.Name) and isinstance(column := table.column(leaf.tree.id), Factor):
         reason = f"the {family} family needs numbers. For labels, use the bernoulli, categorical or ordinal family."
-        table.require(np.zeros(len(table), bool), subject, np.array(column.levels)[column.codes], reason)
+        table.require(np.zeros(len(table), bool), subject, column.words, reason)
     values = numbers(leaf.tree, table)
     if family == "gamma":
         table.require(values > 0, subject, values, "a gamma outcome must be positive.")
@@ -232,6 +232,6 @@ def _read(leaf: Leaf, table: Table, family: str) -> Outcome:
     if leaf.calls("se"):
         values, errors = (numbers(tree, table) for tree in _pair(leaf))
         subject = f"Column {ast.unparse(_pair(leaf)[1])!r}"
-        table.require(errors > 1e-100, subject, errors, "a standard error must be positive.")
+        table.require(errors > 1e-50, subject, errors, "a standard error must be positive, and above 1e-50.")
         return Outcome(values, errors=errors)
     return Outcome(_measurements(leaf, table, family))

@@ -184,8 +184,11 @@ class FormulaText:
     """A formula that has been read, but whose dot has not yet met a table."""
 
     def __init__(self, text: str) -> None:
-        if not isinstance(text, str) or len(text) > _LONGEST:
-            raise InputError(f"The formula must be text of at most {_LONGEST:,} characters, like 'y ~ x'.")
+        if not isinstance(text, str) or "~" not in text:
+            given = repr(text[:80]) if isinstance(text, str) else f"a {type(text).__name__}"
+            raise InputError(f"The formula must be text like 'y ~ x', not {given}. Is it swapped with the table?")
+        if len(text) > _LONGEST:
+            raise InputError(f"The formula has over {_LONGEST:,} characters, which is the limit.")
         tokens = _TOKEN.findall(tidy(text))
         if stray := {"`", "'", '"'} & set(tokens):
             raise InputError(f"The formula opens a {stray.pop()} and never closes it.")

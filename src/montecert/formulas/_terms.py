@@ -14,6 +14,7 @@ from formulae.scanner import Scanner
 from montecert.errors import InputError
 
 MOST_COEFFICIENTS = 1000
+_MOST_PAIRS = 50_000
 
 # Each product of variables, keyed so that a:b and b:a are one term. The empty product is the intercept.
 Terms = dict[frozenset[str], tuple[str, ...]]
@@ -30,6 +31,8 @@ def _collect(products: Iterable[tuple[str, ...]]) -> Terms:
 
 
 def _combine(left: Terms, operator: str, right: Terms) -> Terms:
+    if len(left) * len(right) > _MOST_PAIRS:
+        raise InputError(f"The formula crosses {len(left):,} terms with {len(right):,}, which are too many.")
     crossed = (first + second for first in left.values() for second in right.values())
     if operator == "/":
         outer = tuple(dict.fromkeys(chain(*left.values())))

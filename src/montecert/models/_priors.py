@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from montecert.errors import InputError, suggestion
+from montecert.errors import InputError
 from montecert.models._families import bare
 from montecert.models._ridge_sum import RidgeSum
 from montecert.models._ridges import Ridge
@@ -141,14 +141,14 @@ def joint_prior(priors: Sequence[CoefficientPrior]) -> RidgeSum:
 
 
 def _parse(text: object, name: str, kind: str, laws: dict[str, tuple[str, ...]]) -> tuple[str, tuple[float, ...]]:
-    where = f"The prior {text!r} for {name!r}"
-    match = re.fullmatch(r"\s*([A-Za-z_-]+)\s*(?:\((.*)\))?\s*", text) if isinstance(text, str) else None
+    where = f"The prior {text!r:.80} for {name!r}"
+    match = re.fullmatch(r"([A-Za-z_-]+)\s*(?:\((.*)\))?", text.strip()) if isinstance(text, str) else None
     if match is None:
         law = next(iter(laws))
         raise InputError(f"{where} cannot be read. Write it as text, like '{law}({', '.join(laws[law])})'.")
     known = [law for law in laws if bare(law) == bare(match[1])]
     if not known:
-        raise InputError(f"{where} is not one for {kind}. {suggestion(match[1], laws)}")
+        raise InputError(f"{where} is not one for {kind}. Choose from {', '.join(laws)}.")
     law, parts = known[0], match[2].split(",") if match[2] and match[2].strip() else []
     try:
         arguments = dict(zip(laws[law], map(float, parts), strict=True))

@@ -86,7 +86,6 @@ def build_regression(
     chosen, link = choose_family(family, link)
     text = FormulaText(formula)
     table = formula_table(formula, data, form or FileFormat())
-    table.check_names(table.names, text.columns)
     expanded = text.expand(table.names)
     record = partial(table_record, copy(table), expanded.columns, text.columns)
     dropped = table.settle_missing(needed_columns(expanded), drop=drop_missing)
@@ -102,6 +101,11 @@ def build_regression(
     notes += [f"The dates in {name!r} count as days since 1970-01-01." for name in sorted(table.dated)]
     if dropped:
         notes.append(f"Dropped {dropped:,} of {dropped + weightless + len(table):,} rows for missing values.")
+    if abs((total := outcome.copies.sum()) - len(table)) > 0.01 * len(table):
+        notes.append(
+            f"The weights add up to {total:,.6g}, which acts as the sample size; the table has {len(table):,} rows. "
+            "Divide survey weights by their mean."
+        )
     if weightless:
         notes.append(f"Left out {weightless:,} row(s) of weight 0.")
     likeness = likeness_of(chosen.name, link, design.matrix, design.offset, outcome, whole=bool(flat))

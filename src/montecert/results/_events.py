@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,33 +14,62 @@ from montecert.results._draws import Draws
 from montecert.rounding import Mask
 
 Event = str | Callable[[Draws], ArrayLike]
+# A call to I can only be meant as a parameter's name.
+_FUNCTIONS = {name: function for name, function in FUNCTIONS.items() if name != "I"}
 
 
-def from_text(text: str, draws: Draws, unreadable: str) -> ArrayLike | None:
-    """The text's value in each draw, or None if it names a scalar that has NaN draws."""
+def _spelling(call: str) -> str:
+    return re.sub(r"\bnp\.", "", call)
+
+
+class _Calls(ast.NodeTransformer):
+    """Takes a call that names a parameter for that parameter, so that I(x^2) is not the square of x's slope."""
+
+    def __init__(self, draws: Draws) -> None:
+        self._names = {_spelling(name): name for name in draws.positions if name.endswith(")")}
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        name = self._names.get(_spelling(ast.unparse(node)))
+        return ast.Name(name) if name else self.generic_visit(node)
+
+
+def _tree(text: str, draws: Draws) -> ast.expr:
+    """The text's syntax, in which each name outside a call's own is a parameter."""
     # Parameters' names hold brackets and bars, so they are hidden from Python's grammar, the longest first.
     names = sorted((name for name in draws.positions if name in text), key=len, reverse=True)
     known = "|".join(map(re.escape, names)) or "(?!)"
     unknown = r"(?:1\||[^\W\d])[\w.|:]*+(?:\[[^]]*\])?+"
     pattern = rf"`([^`]+)`|(?<![\w.])({known})(?![\w.\[(])|(?<![\w.])({unknown})(?!\s*\()|[&|^]"
-    hidden: list[str] = []
+    hidden: dict[str, str] = {}
 
     def hide(match: re.Match[str]) -> str:
         if match[0] in ("&", "|", "^") or match[3] in ("and", "or", "not"):
             return {"&": " and ", "|": " or ", "^": "**"}.get(match[0], match[0])
-        hidden.append(match[1] or match[0])
-        return f"parameter{len(hidden) - 1}"
+        hidden[placeholder := f"parameter{len(hidden)}"] = match[1] or match[0]
+        return f" {placeholder} "
 
+    source = re.sub(pattern, hide, text).strip()
+    # Python would warn of an odd escape, or of a word that touches a number.
+    if re.search(r"""[\\'"]|(?<!\w)\d[\w.]*(?:and|or|not|if|in|is|else|for)""", source):
+        raise SyntaxError
+    tree = ast.parse(source, mode="eval").body
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            node.id = hidden.get(node.id, node.id)
+    return cast(ast.expr, _Calls(draws).visit(tree))
+
+
+def from_text(text: str, draws: Draws, unreadable: str) -> ArrayLike | None:
+    """The text's value in each draw, or None if it names a scalar that has NaN draws."""
     try:
-        tree = ast.parse(re.sub(pattern, hide, text).strip(), mode="eval").body
+        tree = _tree(text, draws)
     except SyntaxError, ValueError, RecursionError, MemoryError:
         raise InputError(unreadable) from None
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Name) and re.fullmatch(r"parameter\d+", node.id):
-            node.id = hidden[int(node.id.removeprefix("parameter"))]
-    if any(np.isnan(draws.scalar(name)).any() for name in hidden):
+    called = {id(part) for node in ast.walk(tree) if isinstance(node, ast.Call) for part in ast.walk(node.func)}
+    names = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and id(node) not in called]
+    if any(np.isnan(draws.scalar(name)).any() for name in names):
         return None
-    return np.asarray(compute(tree, draws.scalar, FUNCTIONS))
+    return np.asarray(compute(tree, draws.scalar, _FUNCTIONS))
 
 
 def _truths(result: ArrayLike, count: int) -> Mask:

@@ -10,9 +10,11 @@ from pathlib import Path
 import pandas as pd
 
 from montecert.errors import InputError
+from montecert.tables._factor import to_factor
 from montecert.tables._limits import check_limits
+from montecert.tables._names import folded, respelled, tidy
 from montecert.tables._source import PREAMBLE, lines_of, read_source
-from montecert.tables._table import FAILED, MISSING, folded, respelled, tidy, to_factor
+from montecert.tables._table import FAILED, MISSING
 
 _SOURCES = frozenset({"source", "from", "src", "node"})
 _TARGETS = frozenset({"target", "to", "dst", "neighbour", "neighbor"})

@@ -21,6 +21,10 @@ def _column_record(column: pd.Series) -> dict[str, Any]:
     return {"dtype": str(kind), "data": _cells(column)}
 
 
+def _empty_record(column: pd.Series) -> dict[str, Any]:
+    return {"dtype": "float64" if pd.api.types.is_numeric_dtype(column) else "str"}
+
+
 def _column(record: dict[str, Any]) -> pd.Series:
     return pd.Series(pd.Categorical.from_codes(**record)) if "codes" in record else pd.Series(**record)
 
@@ -28,7 +32,7 @@ def _column(record: dict[str, Any]) -> pd.Series:
 def table_record(table: Table, used: Collection[str], mentioned: Collection[str]) -> dict[str, Any]:
     """The used columns, in the table's order. One that is only mentioned, as in `. - name`, loses its values."""
     columns = {
-        name: _column_record(table.frame[name]) if name in used else {"dtype": "float64"}
+        name: _column_record(table.frame[name]) if name in used else _empty_record(table.frame[name])
         for name in table.names
         if name in used or name in mentioned
     }

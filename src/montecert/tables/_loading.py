@@ -12,11 +12,12 @@ import pandas as pd
 
 from montecert.errors import InputError
 from montecert.tables._limits import check_limits
+from montecert.tables._names import respelled
 from montecert.tables._numbers import decimal_mark
 from montecert.tables._records import Records, find_records
 from montecert.tables._source import Source, read_source
 from montecert.tables._summary_row import refuse_summary_row
-from montecert.tables._table import Table, respelled
+from montecert.tables._table import MISSING, Table
 
 
 @runtime_checkable
@@ -40,8 +41,10 @@ class FileFormat:
     encoding: str | None = None
 
 
-def _parse(records: Records, names: Mapping[int, str], text: Collection[str], rows: int | None = None) -> pd.DataFrame:
-    """The named columns. Those in `text` stay text."""
+def _parse(
+    records: Records, names: Mapping[int, str], text: Collection[str], rows: int | None = None, decimal: str = "."
+) -> pd.DataFrame:
+    """The named columns. Those in `text` stay as they are written."""
     frame = pd.read_csv(
         io.BytesIO(records.separator.join(map(str, range(records.widest))).encode() + b"\n" + records.content),
         sep=records.separator,
@@ -53,11 +56,23 @@ def _parse(records: Records, names: Mapping[int, str], text: Collection[str], ro
         skipinitialspace=True,
         skip_blank_lines=False,
         keep_default_na=False,
-        na_values=[""],
+        na_values={str(at): [""] if name in text else list(MISSING) for at, name in names.items()},
+        decimal=decimal,
         low_memory=False,
     )
     frame.columns, frame.index = pd.Index(list(names.values())), pd.Index(records.lines[:rows])
     return frame
+
+
+def _marks(records: Records, names: Mapping[int, str], frame: pd.DataFrame) -> dict[str, str]:
+    """How each column spells its first missing value."""
+    gaps = {name: int(gap.argmax()) for name, column in frame.items() if (gap := column.isna().to_numpy()).any()}
+    if not gaps:
+        return {}
+    gapped = {at: name for at, name in names.items() if name in gaps}
+    texts = _parse(records, gapped, set(gapped.values()), rows=max(gaps.values()) + 1)
+    cells = ((name, column.iloc[gaps[name]]) for name, column in texts.items())
+    return {str(name): cell for name, cell in cells if isinstance(cell, str)}
 
 
 def _check_points(records: Records, names: Mapping[int, str], labels: Collection[str]) -> None:
@@ -76,7 +91,7 @@ def _check_points(records: Records, names: Mapping[int, str], labels: Collection
 
 def _records(source: Source, wanted: Collection[str], form: FileFormat) -> Records:
     separator = "\t" if form.separator in ("tab", "\\t") else form.separator
-    if separator is not None and (len(separator) != 1 or not separator.isascii() or separator in '"\r\n'):
+    if separator is not None and not re.fullmatch(r'(?![0-9"\r\n\0])[\0-\x7f]', separator):
         raise InputError(f"The separator must be one character such as ',' or ';', or 'tab', not {separator!r}.")
     if not source.is_workbook:
         return find_records(source.utf8(form.encoding), wanted, separator or _SEPARATORS)
@@ -98,9 +113,10 @@ def _read_cells(
     # A workbook's own numbers say nothing about those that it holds as text.
     if decimal is None and not source.is_workbook and (decimal := decimal_mark(frame, labels)) is None:
         _check_points(records, names, labels)
-    if decimal == "," and (pointed := [str(name) for name, column in frame.items() if column.dtype.kind == "f"]):
-        frame = _parse(records, names, {*labels, *pointed})
+    if decimal == ",":
+        frame = _parse(records, names, labels, decimal=decimal)
     table = Table(frame, from_file=True, decimal=decimal)
+    table.marks = _marks(records, names, frame)
     refuse_summary_row(table, records)
     return table
 
@@ -139,4 +155,5 @@ def load_table(
     check_limits("The table", rows=len(frame), columns=frame.shape[1] if everything else 0)
     if not len(frame):
         raise InputError("The table has no rows.")
-    return Table(frame.set_axis(respelled(list(map(str, frame.columns)), wanted), axis=1), decimal=form.decimal)
+    frame = frame.set_axis(respelled(list(map(str, frame.columns)), wanted), axis=1)
+    return Table(frame if everything else frame.loc[:, frame.columns.isin(wanted)], decimal=form.decimal)

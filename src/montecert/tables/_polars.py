@@ -8,9 +8,10 @@ import pandas as pd
 import polars as pl
 
 from montecert.errors import InputError
+from montecert.tables._factor import to_factor
 from montecert.tables._limits import check_limits
+from montecert.tables._names import respelled
 from montecert.tables._source import Source
-from montecert.tables._table import respelled, to_factor
 
 
 def _values(column: pl.Series) -> Any:

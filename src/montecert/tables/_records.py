@@ -11,8 +11,8 @@ import numpy as np
 from montecert.errors import InputError
 from montecert.rounding import Integers
 from montecert.tables._limits import check_limits
+from montecert.tables._names import folded
 from montecert.tables._source import PREAMBLE, lines_of
-from montecert.tables._table import folded
 
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*")
 
@@ -46,7 +46,8 @@ def _find_header(content: bytes, wanted: Collection[str], separators: str) -> tu
         for separator in separators:
             check_limits(f"Line {number + 1}", columns=line.count(separator) + 1)
             cells = list(map(folded, next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])))
-            score, width = (len(names.intersection(cells)), len(set(cells) - {""}) > 1), _named(cells)
+            width = _named(cells)
+            score = len(names.intersection(cells)), len(set(cells[:width])) > 1
             wider = score == best and score[0] and width > widest and not any(map(_NUMBER.fullmatch, cells))
             if width and (score > best or wider):
                 best, widest, choice = score, width, (number, separator)

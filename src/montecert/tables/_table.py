@@ -1,17 +1,17 @@
 """A user's table: its columns as numbers or factors, and errors that name the column, row and value."""
 
-import unicodedata
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
-from datetime import datetime, time
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from montecert.errors import InputError, suggestion
+from montecert.errors import InputError
 from montecert.rounding import Floats, Integers, Mask
 from montecert.tables._dates import look_like_dates, read_dates, to_days
+from montecert.tables._factor import Factor, label_of, to_factor
 from montecert.tables._limits import MOST, check_limits
+from montecert.tables._names import check_names, tidy
 from montecert.tables._numbers import to_numbers
 
 # A spreadsheet writes these where a formula failed.
@@ -30,73 +30,12 @@ _TIME = r"(?i)(?<![0-9a-z])(?:(?:19|20)\d\d(?!\d)|\d\d?:\d\d|(?:jan|feb|ma[ry]|a
 _FEW = 20
 
 
-@dataclass(frozen=True)
-class Factor:
-    """A column of labels, as an index into its levels."""
-
-    codes: Integers
-    levels: tuple[str, ...]
-
-    def lookalikes(self) -> tuple[str, str] | None:
-        """Two levels that differ only in case, spacing or a final full stop."""
-        seen: dict[str, str] = {}
-        for level in self.levels:
-            if (first := seen.setdefault("".join(level.casefold().split()).rstrip("."), level)) != level:
-                return first, level
-        return None
-
-
-def tidy(text: str) -> str:
-    """The text without outer spaces, and with its accents composed, so that what looks equal is equal."""
-    return unicodedata.normalize("NFC", text.strip()).replace("\u00a0", " ")
-
-
-def folded(name: str) -> str:
-    """A column's name, whatever its letter case."""
-    return tidy(name).casefold()
-
-
-def respelled(header: Iterable[str], wanted: Collection[str]) -> list[str]:
-    """The header with each wanted name in it once. An absent name takes the column that differs only in case."""
-    names = list(map(tidy, header))
-    spare: dict[str, list[int]] = {}
-    for at, name in enumerate(names):
-        if name not in wanted:
-            spare.setdefault(name.casefold(), []).append(at)
-    for name in [name for name in wanted if name not in names]:
-        places = spare.pop(name.casefold(), [])
-        if len(places) > 1:
-            raise InputError(
-                f"{name!r} could be the column {names[places[0]]!r} or {names[places[1]]!r}. Spell it as one of them."
-            )
-        for at in places:
-            names[at] = name
-    Table.check_names(names, wanted)
-    return names
-
-
-def label_of(value: object) -> str:
-    """A value as the name of a level. Whole numbers lose their point, so that 2.0 and 2 agree."""
-    if isinstance(value, datetime) and value.time() == time():
-        return str(value.date())
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else tidy(str(value))
-
-
-def to_factor(column: pd.Series) -> Factor:
-    """Levels in a categorical's own order, or else sorted: by value if all are numbers or dates."""
-    codes, values = pd.factorize(column)
-    names = [label_of(value) for value in values.tolist()]
-    levels = sorted(set(names))
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        present = set(levels)
-        levels = [name for name in dict.fromkeys(map(label_of, column.cat.categories)) if name in present]
-    elif not np.isnan(numbers := to_numbers(pd.Series(levels, dtype=str), ".")).any():
-        levels = [levels[at] for at in np.argsort(numbers, kind="stable")]
-    elif look_like_dates(pd.Series(levels[:1], dtype=str)).all():
-        days, _ = read_dates(pd.Series(levels, dtype=str))
-        levels = [levels[at] for at in np.argsort(days, kind="stable")]
-    position = {name: at for at, name in enumerate(levels)}
-    return Factor(np.array([position[name] for name in names], dtype=np.intp)[codes], tuple(levels))
+def _shown(value: object) -> str:
+    if isinstance(value, str):
+        return repr(value[:80])
+    if value is None:
+        return "nothing"
+    return f"{value:g}" if isinstance(value, float) and abs(value) > 1e16 else label_of(value)[:80]
 
 
 class Table:
@@ -109,6 +48,8 @@ class Table:
         self.positions = np.arange(len(frame))
         # The columns that `column` has read as dates.
         self.dated: set[str] = set()
+        # How a column spells its first missing value, if that is known and is more than an empty cell.
+        self.marks: dict[str, str] = {}
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -118,28 +59,18 @@ class Table:
         """The columns' names."""
         return list(self.frame.columns)
 
-    @staticmethod
-    def check_names(names: Sequence[str], wanted: Iterable[str]) -> None:
-        """Refuse a wanted column that is absent or repeated."""
-        for name in wanted:
-            if name not in names:
-                raise InputError(f"The table has no column {name!r}. {suggestion(name, filter(None, names))}")
-            if names.count(name) > 1:
-                raise InputError(f"The table has {names.count(name)} columns named {name!r}. Rename all but one.")
-
     def where(self, row: int) -> str:
         """The row, as its user would look it up."""
         position, label = self.positions[row] + 1, self.frame.index[row]
         return f"row {position} ({'line' if self.from_file else 'index'} {label})"
 
-    def require(self, good: Mask, subject: str, values: Floats | pd.Series, reason: str) -> None:
+    def require(self, good: Mask, subject: str, values: ArrayLike, reason: str) -> None:
         """Refuse the first row that is not `good`."""
         if not good.all():
             row, others = int(np.argmin(good)), int((~good).sum()) - 1
             value = np.asarray(values)[row]
-            shown = repr(value[:80]) if isinstance(value, str) else label_of(value)
             more = f" and in {others:,} more" if others else ""
-            raise InputError(f"{subject} has {shown} in {self.where(row)}{more}: {reason}")
+            raise InputError(f"{subject} has {_shown(value)} in {self.where(row)}{more}: {reason}")
 
     def _texts(self, name: str) -> tuple[Integers, pd.Series[str]]:
         """The column as an index into its distinct texts, the last of which is the empty text."""
@@ -151,7 +82,7 @@ class Table:
 
     def _missing(self, name: str) -> Mask:
         column = self.frame[name]
-        if pd.api.types.is_numeric_dtype(column) or isinstance(column.dtype, pd.CategoricalDtype):
+        if column.dtype.kind in "biufcmM" or isinstance(column.dtype, pd.CategoricalDtype):
             return column.isna().to_numpy()
         codes, texts = self._texts(name)
         missing = texts.isin(MISSING).to_numpy()
@@ -160,16 +91,18 @@ class Table:
             rest = texts[~missing & ~doubtful]
             if len(rest) and not np.isnan(to_numbers(rest, self.decimal or ".")).any():
                 missing = missing | doubtful
+        if missing.any() and (found := missing[codes]).any() and (mark := texts.iloc[codes[found.argmax()]]):
+            self.marks.setdefault(name, mark)
         return missing[codes]
 
     def settle_missing(self, names: Collection[str], *, drop: bool, advice: str = _DROP) -> int:
         """Refuse rows with a missing value in these columns, or drop them and give their number."""
-        self.check_names(self.names, names)
+        check_names(self.names, names)
         kept = np.ones(len(self), dtype=bool)
         for name in names:
             present = ~self._missing(name)
             if not (drop or present.all()):
-                shown = self.frame[name].astype(object).where(self.frame[name].notna(), "")
+                shown = np.full(len(self), self.marks.get(name))
                 self.require(present, f"Column {name!r}", shown, f"a missing value. {advice}")
             kept &= present
         if not kept.any():
@@ -221,19 +154,27 @@ class Table:
         self.dated.add(name)
         return days
 
+    def _holds_codes(self, name: str, texts: pd.Series[str]) -> bool:
+        """Whether the user stored whole numbers as text, to make them labels.
+
+        They may be text by accident if a word marks their missing values, or if they are many and all else is text.
+        """
+        meant = len(texts) <= _FEW + 1 or any(map(pd.api.types.is_numeric_dtype, self.frame.dtypes))
+        if self.from_file or name in self.marks or not meant:
+            return False
+        return pd.api.types.infer_dtype(self.frame[name]) == "string" and bool(texts.str.fullmatch("[0-9]*").all())
+
     def _read_numbers(self, name: str, codes: Integers, texts: pd.Series[str]) -> Floats | None:
         column, subject = self.frame[name], f"Column {name!r}"
         numbers = to_numbers(texts, self.decimal or ".")
+        if not np.isnan(numbers)[codes].any() and (self.decimal or "," not in "".join(texts.tolist())):
+            return None if self._holds_codes(name, texts) else numbers[codes]
         other = to_numbers(texts, "." if self.decimal == "," else ",")
         numeric = ~np.isnan(numbers) | ~np.isnan(other) | texts.str.fullmatch(_AMOUNT).to_numpy()
         if numeric[codes].mean() <= 0.5 and texts.str.fullmatch(_MEASURE).sum() <= max(_FEW, len(texts) / 2):
             if (timed := texts.str.contains(_TIME).to_numpy(bool)).sum() > max(_FEW, len(texts) / 2):
                 reason = f"that looks like a date or a time. {_DATE_ADVICE.format(name)}"
                 self.require(~timed[codes], subject, column, reason)
-            return None
-        # A few whole numbers that the user stored as text are labels.
-        few = not self.from_file and len(texts) <= _FEW + 1 and texts.str.fullmatch("[0-9]*").all()
-        if few and pd.api.types.infer_dtype(column) == "string":
             return None
         reason = f"that is not a number. Correct it, or write C({name}) if the column holds labels."
         if self.from_file and self.decimal is None and not np.isnan(other)[codes].any():

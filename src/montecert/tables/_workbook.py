@@ -11,9 +11,10 @@ from zipfile import BadZipFile, ZipFile
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from montecert.errors import InputError, suggestion
+from montecert.tables._factor import label_of
 from montecert.tables._limits import check_limits
+from montecert.tables._names import folded
 from montecert.tables._source import PREAMBLE, Source
-from montecert.tables._table import folded, label_of
 
 _MOST_SPANNED = 50_000_000
 

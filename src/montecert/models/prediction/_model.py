@@ -20,7 +20,7 @@ from montecert.models.prediction._prior_draws import prior_draws
 from montecert.models.prediction._responses import Response
 from montecert.pools import cores
 from montecert.rounding import Floats
-from montecert.tables import Data, FileFormat
+from montecert.tables import AbsentColumnError, Data, FileFormat
 
 # The cells of a design that are made at once, and the values that one thread holds.
 _CELLS, _VALUES = 2**21, 2**18
@@ -46,7 +46,13 @@ class Model:
         if data is None:
             return self.fitted
         names = [name for name in self.predictors.columns if name not in but]
-        return read_inputs(data, self.description, names, form, self._formula.outcome if outcomes else None)
+        try:
+            inputs = read_inputs(data, self.description, names, form, self._formula.outcome if outcomes else None)
+        except AbsentColumnError as error:
+            hint = " To predict without the groups, say population=True (--population)." if self._formula.groups else ""
+            raise InputError(f"{error}{hint}") from None
+        self.predictors.check_compared(inputs)
+        return inputs
 
     def design(self, inputs: Inputs) -> Design:
         """The rows' design, with the levels, knots and scales of the fit."""

@@ -6,7 +6,9 @@ import numpy as np
 
 from montecert.formulas import CODERS, Formula, Leaf
 from montecert.models._description import Description
+from montecert.models.prediction._new_rows import Inputs
 from montecert.rounding import Floats
+from montecert.tables import look_of
 
 _STEP = 1e-5
 
@@ -39,9 +41,21 @@ class Predictors:
         others = [*formula.offsets, *groupings]
         self.columns = list(dict.fromkeys([*self.active, *(name for leaf in others for name in leaf.columns)]))
         coded = [*groupings, *(leaf for leaf in self._leaves if leaf.calls(*CODERS))]
-        rough = [*filter(_jumps, self._leaves + others), *(leaf for leaf in coded if not _bare(leaf))]
+        self._compared = list(filter(_jumps, self._leaves + others))
+        rough = [*self._compared, *(leaf for leaf in coded if not _bare(leaf))]
         self._steep = {name for leaf in self._leaves + others for name in _steep(leaf)}
         self._rough = {name for leaf in rough for name in leaf.columns}
+
+    def check_compared(self, inputs: Inputs) -> None:
+        """Refuse a new spelling of a label that the formula compares with, which would silently be unequal to it."""
+        for leaf in self._compared:
+            constants = (node.value for node in ast.walk(leaf.tree) if isinstance(node, ast.Constant))
+            labels = [value for value in constants if isinstance(value, str)]
+            for name in [name for name in leaf.columns if labels and name in inputs.labelled]:
+                factor, known = inputs.labelled[name], {*labels, *self._kept.levels[name]}
+                looks = set(map(look_of, labels))
+                good = np.array([level in known or look_of(level) not in looks for level in factor.levels])
+                inputs.require(good[factor.codes], repr(name), factor.words, f"spell it as in {leaf.name}.")
 
     def levels(self, name: str) -> list[str]:
         """The values to compare, with the reference first. A number that is not just 0 or 1 has none."""
