@@ -121,6 +121,17 @@ def test_a_needle_that_no_gradient_points_to_is_found(decide, engine):
     assert decide(perceptron(layers), [-1] * 3, [1] * 3, "(>= Y_0 1.01e-6)").verdict == "unsat"
 
 
+@pytest.mark.parametrize(("inputs", "scale"), [(20, 1), (3, 1024)])
+def test_a_ridge_on_which_every_neuron_turns_is_decided_by_their_signs(inputs, scale, decide):
+    # The output is 1/4 - |M x - 1/8|_1 where that is positive. Two further neurons cancel.
+    mixing = np.random.default_rng(0).integers(-3, 4, (inputs, 2))
+    first = np.hstack([mixing, -mixing, scale * mixing[:, [0, 0]]]), np.array([-1, -1, 1, 1, -scale, -scale]) / 8
+    layers = [first, (np.array([[-1, -1, -1, -1, 1, -1]]).T, [0.25]), ([[1]], [0])]
+    result = decide(perceptron(layers), [-1] * inputs, [1] * inputs, "(>= Y_0 0.250001)", timeout=20)
+    assert result.verdict == "unsat"
+    assert result.branches < 2**8
+
+
 @pytest.mark.slow
 def test_curved_neurons_are_split_where_the_inputs_are_many(decide):
     # The output is sin(s) - s/2, for a signed sum s of the inputs that ranges over [-1, 8].

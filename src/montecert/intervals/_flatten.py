@@ -96,7 +96,7 @@ class Flattener:
         for slot in operands:
             slot.used = True
         if special:
-            results = [build(self._builder, one, dict(zip("xy", values, strict=False))) for one in special]
+            results = [build(self._builder, one, dict(zip("xyz", values, strict=False))) for one in special]
             results = [
                 self._builder.broadcast(one, out.aval.shape) for one, out in zip(results, equation.outvars, strict=True)
             ]

@@ -13,14 +13,20 @@ from typing import Any
 import jax
 import numpy as np
 from jax.extend.core import jaxprs_in_params
-from jax.scipy import special
+from jax.scipy import special, stats
 
 from montecert.intervals._patterns import Expression
 
 _HAZARD = ("log_ndtr 1", "x")
 _NORM = ("sqrt", ("add", ("square", "x"), ("square", "y")))
+_PI = ("acos", -1)
+_ROOT_OF_PI, _TAIL = ("sqrt", _PI), ("neg", ("mul", ("sqrt", 2), "x"))
+_ERFCX = ("div", ("sqrt", ("div", 2, _PI)), ("log_ndtr 1", _TAIL))
+_ERFCX_SLOPE = ("div", ("mul", 2, ("log_ndtr 2", _TAIL)), ("mul", _ROOT_OF_PI, ("square", ("log_ndtr 1", _TAIL))))
+_LOG_NORMAL = ("mul", -0.5, ("add", ("square", "x"), ("log", ("mul", 2, _PI))))
+_LOG_SHARE = ("log", ("neg", ("expm1", ("sub", ("log_ndtr 0", "y"), ("log_ndtr 0", "z")))))
 
-# The name of a function inside JAX, a public one that calls it, and its results as expressions of x and y.
+# The name of a function inside JAX, a public one that calls it, and its results as expressions of x, y and z.
 _REFERENCES: dict[str, tuple[Callable[..., Any], list[Expression]]] = {
     "log_ndtr": (special.log_ndtr, [("log_ndtr 0", "x")]),
     "_log_ndtr": (special.log_ndtr, [("log_ndtr 0", "x")]),
@@ -34,8 +40,20 @@ _REFERENCES: dict[str, tuple[Callable[..., Any], list[Expression]]] = {
     "gamma_real": (special.gamma, [("exp", ("lgamma", "x"))]),
     "_betaln": (special.betaln, [("sub", ("add", ("lgamma", "x"), ("lgamma", "y")), ("lgamma", ("add", "x", "y")))]),
     "hypot": (lambda *pair: jax.jvp(jax.numpy.hypot, pair, pair), [_NORM, ("div", "x", _NORM), ("div", "y", _NORM)]),
+    "_erfcx": (special.erfcx, [_ERFCX]),
+    "_erfcx_grad": (lambda x, y: jax.jvp(special.erfcx, (x,), (y,)), [_ERFCX_SLOPE]),
+    "_std_pdf_or_logpdf": (
+        lambda x, y, z, _: stats.truncnorm.logpdf(x, y, z),
+        [("sub", _LOG_NORMAL, ("add", ("log_ndtr 0", "z"), _LOG_SHARE))],
+    ),
 }
-_BINARY = {"_betaln", "hypot"}
+if erfcinv := getattr(special, "erfcinv", None):  # JAX 0.10 has none.
+    _REFERENCES["_erfcinv"] = erfcinv, [("erf_inv", ("sub", 1, "x"))]
+    _REFERENCES["_erfcinv_grad"] = (
+        lambda x, y: jax.jvp(erfcinv, (x,), (y,)),
+        [("mul", ("mul", -0.5, _ROOT_OF_PI), ("exp", ("square", "y")))],
+    )
+_ARGUMENTS = {"_betaln": 2, "hypot": 2, "_erfcx_grad": 2, "_erfcinv_grad": 2, "_std_pdf_or_logpdf": 4}
 
 
 def opened(closed: Any) -> tuple[Any, Sequence[Any]]:
@@ -100,14 +118,14 @@ def _reference(name: str, shapes: tuple[tuple[int, ...], ...], dtype: Any, wide:
 def recognised(body: Any) -> list[Expression] | None:
     """The results of a function, if it is one of JAX's special functions. JAX may have dropped some of them."""
     name, arguments = _name(body), [variable.aval for variable in opened(body)[0].invars]
-    if name not in _REFERENCES or len(arguments) != (2 if name in _BINARY else 1):
+    if name not in _REFERENCES or len(arguments) != _ARGUMENTS.get(name, 1):
         return None
     shapes, dtype = tuple(one.shape for one in arguments), arguments[0].dtype
     if dtype not in (np.float64, np.float32) or len({len(shape) for shape in shapes} - {0}) > 1:
         return None
     formula, scalars = _formula(body), ((),) * len(shapes)
-    # Two arguments are broadcast together inside the function, so its formula depends on their shapes.
-    likes = (shapes, scalars) if name in _BINARY else (scalars,)
+    # Several arguments are broadcast together inside the function, so its formula depends on their shapes.
+    likes = (shapes, scalars) if name in _ARGUMENTS else (scalars,)
     for like, wide in itertools.product(likes, (True,) if dtype == np.float64 else (True, False)):
         if (meanings := _reference(name, like, dtype, wide)).keys() >= set(formula):
             return [meanings[one] for one in formula]

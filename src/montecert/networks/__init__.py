@@ -2,7 +2,6 @@
 
 from montecert.networks._counterexamples import Counterexample
 from montecert.networks._network import Network
-from montecert.networks._onnx import load_network
-from montecert.networks._verification import Verdict, Verification, verify
+from montecert.networks._verification import Verdict, Verification, load_network, verify
 
 __all__ = ["Counterexample", "Network", "Verdict", "Verification", "load_network", "verify"]

@@ -2,22 +2,17 @@
 
 import inspect
 import math
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
 
 from montecert.errors import InputError
-from montecert.extras import optional_library
 from montecert.networks._files import read_limited
 from montecert.networks._network import MOST_NEURONS, Graph, Network, Node, output_count
 from montecert.networks._operators import FLOAT_TYPES, OPERATORS
-
-optional_library("onnx")
-
-import onnx  # noqa: E402
-from google.protobuf.message import DecodeError  # noqa: E402
 
 MOST_MEGABYTES = 200
 MOST_WEIGHTS = 50_000_000
@@ -140,12 +135,8 @@ def _translate(model: onnx.ModelProto, folder: Path) -> Network:
     return Network(graph, weights, shape, input_type, output_count(graph))
 
 
-def load_network(path: str | PathLike[str]) -> Network:
-    """Read an ONNX file as a JAX function, which `montecert.enclose` and `montecert.verify` accept.
-
-    An unknown batch size is taken as 1. The weights are kept exactly, in float64.
-    """
-    path = Path(path)
+def read_network(path: Path) -> Network:
+    """The network in an ONNX file."""
     try:
         model = onnx.load_model_from_string(read_limited(path, MOST_MEGABYTES))
     except DecodeError:

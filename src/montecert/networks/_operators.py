@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from montecert.networks._windows import Array, Sizes, average_pool, convolution, max_pool
+from montecert.networks._windows import MOST_PADDING, Array, Sizes, average_pool, convolution, max_pool
 
 # TensorProto's codes.
 FLOAT_TYPES = {1: np.float32, 10: np.float16, 11: np.float64}
@@ -122,6 +122,8 @@ def _pad(data: Array, pads: Any, value: Array = None, axes: Any = None, *, mode:
     amounts = _whole(pads)
     if len(amounts) != 2 * len(chosen) or mode not in ("constant", "reflect", "edge", "wrap"):
         raise ValueError(f"pads={amounts} with mode={mode!r} does not fit an input shaped {data.shape}")
+    if max(map(abs, amounts), default=0) > MOST_PADDING:
+        raise ValueError(f"pads={amounts} pass the limit of a million")
     for axis, before, after in zip(chosen, amounts, amounts[len(chosen) :], strict=False):
         if min(before, after) < 0:
             data = lax.slice_in_dim(data, max(0, -before), data.shape[axis] + min(0, after), axis=axis)

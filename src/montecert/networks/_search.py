@@ -29,6 +29,8 @@ _STEPS_IF_INPUTS_SPLIT, _STEPS_IF_NEURONS_SPLIT = 6, 20
 _ROUNDS_BETWEEN_DESCENTS, _SAMPLES = 8, 64
 _MOST_SPLIT_INPUTS = 16
 _OPEN_PER_PAIR_OF_INPUTS = 0.6
+# Trying every sign of so few ReLUs ends soon. Halving boxes around a ridge where they meet may never end.
+_FEW_OPEN = 10
 _MOST_UNDECIDED = 200
 # Past this many bytes of open branches, the newest go first, and then their number grows only with the depth.
 _MOST_BYTES = 500_000_000
@@ -67,7 +69,8 @@ class Search:
         self.engine = _engine(network, few_inputs)
         self.descent, layers = Descent(self.engine, self.goals), self.engine.layers
         # A neuron is split, rather than an input, where no more than this many are open.
-        self.most_open = _OPEN_PER_PAIR_OF_INPUTS * free**2 * (set(layers.kinds) == {"relu"}) if few_inputs else np.inf
+        most_open = max(_OPEN_PER_PAIR_OF_INPUTS * free**2, _FEW_OPEN) if set(layers.kinds) == {"relu"} else 0
+        self.most_open = most_open if few_inputs else np.inf
         # Random points say little about a box of many dimensions.
         self.samples = _SAMPLES if few_inputs and layers.neurons <= MOST_NEURONS_IF_SMALL else 1
         self.generator = np.random.default_rng(0)

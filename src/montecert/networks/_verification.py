@@ -17,9 +17,9 @@ from threadpoolctl import threadpool_limits
 
 from montecert.certificate import Certificate, Hypothesis, Status
 from montecert.errors import InputError
+from montecert.extras import optional_library
 from montecert.networks._counterexamples import Counterexample
 from montecert.networks._network import Network
-from montecert.networks._onnx import load_network
 from montecert.networks._property import Property
 from montecert.networks._search import Search
 from montecert.networks._vnnlib import read_property
@@ -69,6 +69,19 @@ class Verification:
             "seconds": self.seconds,
             "notes": list(self.notes),
         }
+
+
+def load_network(path: str | os.PathLike[str]) -> Network:
+    """Read an ONNX file as a JAX function, which `montecert.enclose` and `montecert.verify` accept.
+
+    An unknown batch size is taken as 1. The weights are kept exactly, in float64.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"load_network takes the path of an ONNX file, not a {type(path).__name__}.")
+    optional_library("onnx")
+    from montecert.networks._onnx import read_network
+
+    return read_network(Path(path))
 
 
 def _certificate(lower: float, upper: float, theorem: str, statement: str, *others: Hypothesis) -> Certificate:

@@ -55,6 +55,7 @@ def _term(expression: Expression, around: Form, names: _Names) -> _Sum:
     if operator in "+-":
         sign = _ONE if operator == "+" else -_ONE
         return _combine([(_ONE if others else sign, first), *((sign, other) for other in others)], expression)
+    scale = _ONE
     for other in others:
         if operator == "*" and other.keys() - {None}:
             first, other = other, first
@@ -63,8 +64,8 @@ def _term(expression: Expression, around: Form, names: _Names) -> _Sum:
         factor = other.get(None, Fraction(0))
         if operator == "/" and not factor:
             raise expression.error("division by zero.")
-        first = _combine([(factor if operator == "*" else 1 / factor, first)], expression)
-    return first
+        scale = _checked(scale * factor if operator == "*" else scale / factor, expression)
+    return _combine([(scale, first)], expression)
 
 
 def _compare(small: _Sum, large: _Sum, form: Form, *, strict: bool, holds: bool) -> Formula:

@@ -10,6 +10,8 @@ from jax import lax
 Array = Any
 Sizes = Sequence[int]
 
+MOST_PADDING = 10**6
+
 
 class _Axis(NamedTuple):
     """How a window slides along one axis. `beyond` is what `ceil_mode` adds after the padding."""
@@ -38,7 +40,7 @@ def _axes(
     strides, dilations, pads = strides or (1,) * rank, dilations or (1,) * rank, pads or (0,) * (2 * rank)
     if not len(kernel) == len(strides) == len(dilations) == len(pads) / 2 == rank:
         raise ValueError(f"kernel_shape, strides, dilations and pads do not fit an input shaped {data.shape}")
-    if min(*kernel, *strides, *dilations) < 1 or not 0 <= min(pads) <= max(pads) < 10**6:
+    if min(*kernel, *strides, *dilations) < 1 or not 0 <= min(pads) <= max(pads) <= MOST_PADDING:
         raise ValueError("kernel_shape, strides and dilations must be positive, and pads between 0 and a million")
     if auto_pad not in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER") or (auto_pad != "NOTSET" and any(pads)):
         raise ValueError(f"auto_pad={auto_pad!r} is unknown, or comes with pads")
