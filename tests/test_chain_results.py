@@ -70,7 +70,8 @@ def test_facts_and_json(posterior):
     assert tuple(map(mc.Certificate.from_dict, result["certificates"])) == posterior.certificates
     assert {one.grade for one in posterior.certificates} == {"estimated"}
     constant = [(one.lower, one.upper) for one in posterior.certificates if "L[0, 1]" in one.quantity]
-    assert constant == [(1, 1)] * 4
+    # It could be the indicator of an event that seldom fails.
+    assert constant == [*[(1, 1)] * 3, (pytest.approx(0.995, abs=0.003), 1)]
     assert pickle.loads(pickle.dumps(posterior)).to_dict() == posterior.to_dict()
 
 
@@ -103,6 +104,19 @@ def test_an_event_never_seen_is_bounded_by_the_effective_size():
     expected = -np.log(0.025) / result.summary()["ess"].item()
     assert (never.lower, always.upper) == (0, 1)
     assert [never.upper, 1 - always.lower] == pytest.approx([expected] * 2, rel=0.01)
+
+
+@pytest.mark.parametrize(("freedom", "is_open"), [(0.7, True), (1, True), (8, False)])
+def test_a_mean_is_open_where_a_few_draws_carry_the_variance(freedom, is_open):
+    result = chain_posterior(np.abs(np.random.default_rng(4).standard_t(freedom, (5, 8, 500))))
+    assert [np.isinf(result.mean(name).upper) for name in result.draws.names] == [is_open] * 5
+
+
+def test_the_mean_of_an_indicator_is_a_probability():
+    normal = np.random.default_rng(5).normal(size=(8, 500))
+    result = chain_posterior(np.array([normal, normal > 5, normal > 3]))
+    for name, level in (("x[1]", 5), ("x[2]", 3)):
+        assert 0 <= result.mean(name).lower < stats.norm.sf(level) < result.mean(name).upper < 0.005
 
 
 @pytest.mark.parametrize(("shift", "factor"), [(1e8, 0.5), (0, 1e-200), (0, 1e200)])

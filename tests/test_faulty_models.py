@@ -43,6 +43,7 @@ def root_trap(p):
         (lambda p: normal(X, p["a"][jnp.flip(FROM_ONE)] + p["b"]).sum(), {"a": np.zeros(3)}, "index 3"),
         (lambda p: normal(p["a"].astype(jnp.float32)) + normal(p["b"]), {}, "rounds its parameters to float32"),
         (lambda p: normal(p["a"]), {}, "improper.* along 'b'\\."),
+        (lambda p: normal(p["a"]) + jnp.logaddexp(normal(p["b"]), -20), {}, "improper.* along 'b'\\."),
         (lambda p: normal(p["a"]) + p["b"], {}, "improper.* along 'b'\\."),
         (lambda p: normal(p["a"]) - jnp.log1p(p["b"] ** 2) / 2, {}, "improper.* along 'b'\\."),
         (lambda p: normal(X, p["a"] + p["b"]).sum(), {}, "improper.* along 'a', 'b'\\."),
@@ -91,6 +92,19 @@ def test_a_kink_at_the_start_alone_is_no_fault():
     posterior = mc.sample(lambda x: normal(jnp.linalg.norm(x), 5, 0.3), init=np.zeros(2), seed=1)
     assert posterior.reliable
     assert np.linalg.norm(posterior.draws["x"], axis=2).mean() == pytest.approx(5.018, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("log_density", "start", "cause"),
+    [
+        (lambda x: normal(x).sum() - 1e15, 0, "so large (1e+15) that rounding"),
+        (lambda x: normal(x[0]) + normal(x[1], 1e20), 1e20, "do not move in 'x[1]'"),
+    ],
+)
+def test_what_float64_cannot_resolve_is_not_reliable(log_density, start, cause):
+    posterior = mc.sample(log_density, init=np.array([0.0, start]), method="mcmc", budget=0.01, seed=1)
+    assert not posterior.reliable
+    assert cause in " ".join(posterior.notes)
 
 
 def shifted(values):

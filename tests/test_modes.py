@@ -50,6 +50,24 @@ def test_a_spike_and_a_slab_with_one_centre(size, narrow, weight):
     assert posterior.draws["x"].var() == pytest.approx(1 - weight + weight * narrow**2, abs=0.05)
 
 
+def test_a_mirror_image_is_found_however_far_off():
+    posterior = by_chains(lambda x: norm.logpdf(x[0] ** 2, 1e10, 1e5) + norm.logpdf(x[1]), init=np.r_[1e5, 0], seed=1)
+    assert [mode.weight for mode in posterior.modes] == pytest.approx([0.5, 0.5], abs=0.04)
+
+
+def test_mass_beyond_a_jump_is_found():
+    posterior = by_chains(lambda x: norm.logpdf(x).sum() + 12.0 * (x[0] > 5), init=np.zeros(2), seed=1)
+    beyond = np.exp(12) * 2.8665e-7
+    assert (posterior.draws["x[0]"] > 5).mean() == pytest.approx(beyond / (1 + beyond), abs=0.015)
+
+
+def test_a_mode_that_holds_no_draw_widens_the_mean():
+    posterior = by_chains(mixture([1 - 2e-5, 2e-5], [2000, -2000], [1, 1]), init=np.r_[2000.0], seed=1)
+    mean = posterior.mean("x[0]")
+    assert posterior.draws["x"].min() > 0
+    assert 1999 < mean.lower < 1999.92 < mean.upper < 2001
+
+
 def test_weights_do_not_rest_on_the_modes_being_normal():
     def log_density(x):
         skewed = jnp.sum(x - jnp.exp(x))

@@ -157,6 +157,19 @@ def test_a_run_that_ends_at_its_budget_is_not_reliable():
     assert "budget" in " ".join(posterior.notes)
 
 
+def test_the_far_tails_of_a_cauchy_law_are_reached():
+    posterior = by_chains(lambda x: -jnp.log1p(x[0] ** 2) - x[1] ** 2 / 2, init=np.zeros(2), draws=16_000, seed=1)
+    assert posterior.reliable
+    assert (np.abs(posterior.draws["x[0]"]) > 100).mean() == pytest.approx(2 * stats.cauchy.sf(100), rel=0.6)
+    assert posterior.mean("x[0]").upper == np.inf
+    assert posterior.draws["x[1]"].std() == pytest.approx(1, abs=0.04)
+
+
+def test_a_coordinate_with_no_gradient_is_held_by_its_jumps():
+    posterior = by_chains(lambda x: -((jnp.floor(x[0]) - 3) ** 2 + x[1] ** 2) / 2, init=np.zeros(2), budget=0.1, seed=1)
+    assert [posterior.draws["x[0]"].mean(), posterior.draws["x[0]"].std()] == pytest.approx([3.5, 1.04], abs=0.3)
+
+
 def test_a_curved_posterior():
     posterior = by_chains(banana, init=np.zeros(2), draws=20_000, seed=7)
     assert_follows(posterior, posterior.draws["x"][..., 0], stats.norm())

@@ -14,8 +14,10 @@ from montecert.rounding import UNIT, Floats, Integers, Mask
 
 MOST_RHAT = 1.01
 LEAST_ESS = 400
+# What happens in fewer effective draws than this says little about its own variance.
+FEW = 10
 # A scalar whose range is at most this share of its size varies by rounding alone.
-_ROUNDING = 256 * UNIT
+ROUNDING = 256 * UNIT
 # A chain is stuck if it repeats one value for this share of its length, and for at least this many draws.
 _STUCK_SHARE = 0.1
 _STUCK_DRAWS = 40
@@ -162,7 +164,7 @@ def _diagnose_block(values: Floats) -> dict[str, np.ndarray]:
         low, high = values.min(axis=(1, 2)), values.max(axis=(1, 2))
         sizes = np.maximum(-low, high)
         finite = np.isfinite(sizes)
-        structural = finite & (high - low <= _ROUNDING * sizes)
+        structural = finite & (high - low <= ROUNDING * sizes)
         columns |= {"finite": finite, "structural": structural, "stuck": np.zeros(len(values), np.intp)}
         if (live := finite & ~structural).any():
             units, scaled = binary_units(sizes[live]), values[live]

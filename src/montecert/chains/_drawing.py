@@ -12,6 +12,7 @@ from montecert.chains._kernel import Move
 from montecert.chains._mixture import Mixture
 from montecert.chains._moves import MOST_TROUBLES, Order, Piece, Span, move_between_modes, move_group
 from montecert.chains._relay import Mover, Relay
+from montecert.chains._tails import heavy_tails
 from montecert.chains._warm_up import WarmUp
 from montecert.rounding import Floats, Integers, Mask
 
@@ -19,8 +20,8 @@ from montecert.rounding import Floats, Integers, Mask
 FEWEST = 4
 # The nominal seconds of one group's chunk, and the most numbers in it. Neither changes a draw.
 _WORK, _NUMBERS = 0.5, 2**21
-# The nominal seconds that Python spends on each mode in a hop, and the hops that come before the first draw.
-_HOP, _DISCARDED_HOPS = 5e-4, 40
+# The nominal seconds that Python spends on each mode in a hop, or on a leap, and how many precede the first draw.
+_HOP, _DISCARDED = 5e-4, 40
 
 
 @dataclass
@@ -74,21 +75,31 @@ class Drawer:
         # The share of the failed moves that only met an edge of the support, and any NaN beside the mass.
         self._edges = 0.0
         self.fault: str | None = None
-        self._mover: Mover = move_group
+        tails = heavy_tails(modes[0]) if len(modes) == 1 else None
+        # The nominal seconds that Python adds to each iteration.
+        self.overhead = _HOP * (len(modes) if len(modes) > 1 else tails.leaps + 1 if tails else 0)
+        self._mover: Mover = partial(move_group, tails=tails)
+        if tails:
+            modes[0].drop_rotation()
         if len(modes) == 1:
             self._points = modes[0].points
+            if tails:
+                self._discard(_DISCARDED * tails.kinds // tails.leaps)
             return
         self._mover = partial(move_between_modes, mixture=Mixture(modes), idle=[one.points for one in modes])
         # Every mode starts with chains, so that R-hat fails if the jumps do not work.
         starts = np.array([one.metric.position(one.points) for one in modes])
         self._points = starts[np.arange(chains) % len(modes), :, np.arange(chains)].T
-        self._advance(Span(0, _DISCARDED_HOPS, _DISCARDED_HOPS + 1))
+        self._discard(_DISCARDED)
+
+    def _discard(self, iterations: int) -> None:
+        self._advance(Span(0, iterations, iterations + 1))
 
     def _chunk_length(self) -> int:
         kernel, size, tuning = self._kernel, self._relay.frozen.size + 3, self.modes[0].tuning
-        if len(self.modes) > 1:
+        if self.overhead:
             chains = kernel.workers.chains
-            each = sum(_HOP + kernel.cost * chains * mode.tuning.steps for mode in self.modes)
+            each = self.overhead + sum(kernel.cost * chains * mode.tuning.steps for mode in self.modes)
             return max(1, int(min(_WORK / each, _NUMBERS / (chains * (size + kernel.dimension)))))
         # Whole calls of the program, so that the random numbers fall alike wherever the chunks end.
         block, width = kernel.block_length(tuning), kernel.workers.width
@@ -147,6 +158,11 @@ class Drawer:
         if met:
             self._edges = float(np.mean([one.edges for one in met]))
             self.fault = next((one.fault for one in met if one.fault), self.fault)
+
+    @property
+    def positions(self) -> Floats:
+        """Where the chains are."""
+        return self._points if len(self.modes) > 1 else self.modes[0].metric.position(self._points)
 
     @property
     def divergence_rate(self) -> float:

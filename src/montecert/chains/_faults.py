@@ -13,10 +13,11 @@ from montecert.chains._metric import Metric
 from montecert.chains._program import advance, turning
 from montecert.densities import Density, batch
 from montecert.errors import InputError
-from montecert.rounding import Floats
+from montecert.rounding import Floats, Integers
 
 # An energy error past this is a divergence.
 DIVERGENT = 1000.0
+_FURTHEST, _PROBED = 1e30, 32
 NAN_ADVICE = (
     "A common cause is jnp.where around a sqrt, log or division that is invalid in the branch not taken: "
     "make its argument safe too."
@@ -27,6 +28,11 @@ def listed(names: Iterable[str]) -> str:
     """The first few names, quoted."""
     distinct = list(dict.fromkeys(names))
     return ", ".join(map(repr, distinct[:4])) + (f" and {len(distinct) - 4:,} more" if len(distinct) > 4 else "")
+
+
+def probed(size: int) -> Integers:
+    """The coordinates to probe one by one: all of a short position, or a long one's ends, where scalars tend to be."""
+    return np.unique(np.arange(-_PROBED // 2, _PROBED // 2) % size)
 
 
 def _broken(kernel: Kernel, position: Floats, names: Sequence[str]) -> list[str]:
@@ -145,9 +151,9 @@ def _unbounded(kernel: Kernel, base: Floats, lines: Floats, force: Floats) -> Fl
     # Rounding carries a slanted line away from a ridge, so one that has levelled off, though its coordinates
     # each meet a force, is not followed to the end.
     settled = np.zeros(lines.shape[1], bool)
-    for distance in (1e1, 1e3, 1e6, 1e9, 1e30):
+    for distance in (1e1, 1e3, 1e6, 1e9, _FURTHEST):
         values = kernel.evaluate(kernel.identity, base + distance * lines)[0]
-        kept = settled | (np.isfinite(values) & (values > level - np.log(distance) - 5))
+        kept = settled | (np.isfinite(values) & (values > level - np.log(_FURTHEST) - 5))
         if distance == 1e9:
             kept &= values > previous - 1.01 * np.log(1e3)
             settled = (values < previous + 1) & (np.count_nonzero(lines, axis=0) > 1) & (force @ np.abs(lines) > 1e-4)
@@ -160,12 +166,12 @@ def _unbounded(kernel: Kernel, base: Floats, lines: Floats, force: Floats) -> Fl
 def check_proper(kernel: Kernel, positions: Floats, gradients: Floats, names: Sequence[str]) -> None:
     """Refuse a density that does not fall along some line. A proper one has a finite integral on almost every line.
 
-    The lines tried are those along which the chains, at these positions, have spread, drift or meet no force.
+    Besides some axes, it tries those along which the chains, at these positions, have spread, drift or meet no force.
     """
     size, base = len(positions), positions[:, -1:]
     spread, force = positions.std(axis=1), np.sqrt((gradients**2).mean(axis=1))
     steadiness = gradients.std(axis=1) / (force + 1e-300)
-    loose = np.unique([np.argsort(order)[:3] for order in (-spread, force, steadiness)])
+    loose = np.union1d(probed(size), [np.argsort(order)[:3] for order in (-spread, force, steadiness)])
     axes = np.zeros((size, len(loose)))
     axes[loose, np.arange(len(loose))] = 1
     slanted = [(positions - base)[:, np.argmax(np.linalg.norm(positions - base, axis=0))], base[:, 0]]

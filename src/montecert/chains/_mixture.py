@@ -14,7 +14,9 @@ class Mixture:
     def __init__(self, modes: Sequence[WarmUp]) -> None:
         masses = np.array([one.log_mass for one in modes])
         weights = np.exp(masses - masses.max())
-        self.log_weights = np.log(0.8 * weights / weights.sum() + 0.2 / len(modes))
+        # Each mode's share of the mass, if all were normal.
+        self.shares = weights / weights.sum()
+        self.log_weights = np.log(0.8 * self.shares + 0.2 / len(modes))
         self.metrics = [one.metric for one in modes]
         self.volumes = np.array([metric.log_volume for metric in self.metrics])
 

@@ -1,6 +1,6 @@
 """Search far and wide for other modes, and warm up in each that may matter."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,12 +9,13 @@ import numpy as np
 from montecert.chains._climb import Climb, usable
 from montecert.chains._kernel import Kernel
 from montecert.chains._metric import isotropic
+from montecert.chains._probes import blended_starts, far_starts, ledges
 from montecert.chains._start import drawn_in
 from montecert.chains._warm_up import WarmUp
 from montecert.rounding import Floats, Mask
 
 MOST_MODES = 24
-_CALLS, _BLENDS, _MOST_ROUNDS = 60, 192, 5
+_CALLS, _MOST_ROUNDS = 60, 5
 # A mode with less than this share of the mass is left out.
 NEGLIGIBLE = 1e-5
 _BETWEEN = np.array([0.03, 0.15, 0.3, 0.5, 0.7, 0.85, 0.97])
@@ -72,27 +73,6 @@ def _slab(first: WarmUp, generator: np.random.Generator) -> list[WarmUp]:
     slab = WarmUp(kernel, positions[:, np.resize(valid, kernel.workers.chains)], metric, first.names, None)
     slab.finish()
     return [slab] if slab.metric.log_volume > first.metric.log_volume + size / 2 else []
-
-
-def _far_starts(first: WarmUp, count: int, generator: np.random.Generator) -> Floats:
-    """Positions from 2 to 1,000 units away from the first mode."""
-    metric, size = first.metric, first.kernel.dimension
-    noise = generator.standard_normal((size, count // 2))
-    # Units are the model's own for one half of the starts, and the mode's widths for the other.
-    far = np.where(np.arange(count // 2) % 2, metric.position(noise) - metric.centre, noise)
-    far *= np.geomspace(3, 1000, count // 2)
-    # Random directions seldom move all coordinates one way, as a shift of the whole model does.
-    far = np.c_[far, np.outer(np.ones(size), np.geomspace(2, 100, 8))]
-    return np.asarray(metric.centre + np.c_[far, -far])
-
-
-def _blended_starts(modes: Sequence[WarmUp], generator: np.random.Generator) -> Floats:
-    """Positions that take each coordinate from one mode or another, as the other labellings of a mixture do."""
-    centres = np.hstack([mode.metric.centre for mode in modes])
-    shape = len(centres), _BLENDS
-    blends = np.take_along_axis(centres, generator.integers(len(modes), size=shape), axis=1)
-    spreads = centres.std(axis=1, keepdims=True) * generator.choice([0.1, 1, 2], _BLENDS)
-    return np.asarray(blends + spreads * generator.standard_normal(shape))
 
 
 def _is_rounding(climb: Climb, oracle: Callable[[Floats], tuple[Floats, Floats]]) -> Mask:
@@ -198,6 +178,13 @@ class _Explorer:
             else:
                 false_leads += not self._follow(peak, scale)
 
+    def scan(self) -> None:
+        """Follow up what no gradient leads to, such as the far side of a jump in the density."""
+        for ledge, width in ledges(self.first, self._peak(self.first), np.log(NEGLIGIBLE)):
+            apart = (_valleys(self._kernel, self._peak(mode), ledge)[0] > 1 for mode in self.modes)
+            if len(self.modes) > MOST_MODES or (all(apart) and not self._follow(ledge, width)):
+                break
+
     @property
     def heavy(self) -> list[WarmUp]:
         """The modes that carry mass, heaviest first."""
@@ -208,13 +195,14 @@ class _Explorer:
 def search(first: WarmUp, starts: Floats, generator: np.random.Generator) -> Search:
     """Every mode that ascents lead to, from the first `starts` and from afar. `first` has finished its warm-up."""
     explorer, complete = _Explorer(first), True
-    explorer.explore(np.c_[starts, _far_starts(first, starts.shape[1], generator)])
+    explorer.explore(np.c_[starts, far_starts(first, starts.shape[1], generator)])
+    explorer.scan()
     if explorer.modes == [first]:
         explorer.modes += _slab(first, generator)
     # Where there are several modes there are often more, so the search goes on until a round adds none.
     for _ in range(_MOST_ROUNDS if len(explorer.heavy) > 1 else 0):
         known = explorer.heavy
-        explorer.explore(np.c_[_blended_starts(known, generator), _far_starts(first, 32, generator)])
+        explorer.explore(np.c_[blended_starts(known, generator), far_starts(first, 32, generator)])
         complete = explorer.heavy == known and len(explorer.modes) <= MOST_MODES
         if complete or len(explorer.modes) > MOST_MODES:
             break

@@ -3,6 +3,7 @@
 import json
 from copy import copy, deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +15,7 @@ from montecert.chains._metric import Metric
 from montecert.chains._mixture import Mixture
 from montecert.chains._readout import Readout
 from montecert.chains._shipping import in_float64
+from montecert.chains._tails import Tails
 from montecert.rounding import Floats, Integers
 
 MOST_TROUBLES = 100
@@ -115,7 +117,7 @@ def _own_kernel(kernel: Kernel, generators: list[np.random.Generator]) -> Kernel
     return kernel
 
 
-def move_group(frozen: Frozen, order: Order) -> Piece:
+def move_group(frozen: Frozen, order: Order, *, tails: Tails | None = None) -> Piece:
     """Move one group of chains in the only mode. Its points are whitened."""
     span, points, (metric,), (tuning,) = order.span, order.points, order.metrics, order.tunings
     kernel, width = _own_kernel(frozen.kernel, order.generators), points.shape[1]
@@ -123,8 +125,9 @@ def move_group(frozen: Frozen, order: Order) -> Piece:
     values, log_density = np.empty((frozen.size, *shape)), np.empty(shape)
     errors, moves = np.empty((width, span.iterations)), np.zeros(width, np.intp)
     failures, troubles, done = list[Move](), list[Floats](), 0
+    blocks = partial(tails.blocks, kernel) if tails else partial(kernel.blocks, 0)
     with jax.enable_x64(True), np.errstate(all="ignore"):
-        for block, accepted in kernel.blocks(0, metric, points, tuning, span.iterations, failures):
+        for block, accepted in blocks(metric, points, tuning, span.iterations, failures):
             points, part = block.points[-1], Span(span.done % span.thinning + done, len(block.points), span.thinning)
             errors[:, done : done + part.iterations] = block.errors.T
             done += part.iterations

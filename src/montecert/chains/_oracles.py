@@ -67,6 +67,8 @@ class Landscape:
         self.dimension, self.cost = self._kernel.dimension, self._kernel.cost
         # The number of steps in a move, in each mode.
         self.steps = [mode.tuning.steps for mode in modes]
+        # Each mode's metric, and the last positions of its warm-up.
+        self.metrics, self.positions = self._mixture.metrics, [mode.positions for mode in modes]
         self._boxes = [_box(mode) for mode in modes]
         self._visited = np.hstack([mode.metric.position(mode.points) for mode in modes])
 

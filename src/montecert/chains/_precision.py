@@ -1,17 +1,31 @@
-"""Measure whether data that was rounded to float32 has lost digits that the posterior depends on."""
+"""Find out whether rounding has taken digits that the posterior depends on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 
 import jax
 import numpy as np
 
+from montecert.chains._diagnostics import ROUNDING
 from montecert.chains._faults import listed
 from montecert.chains._warm_up import WarmUp
 from montecert.densities import perturbed, possible_rounding
+from montecert.rounding import Floats
 
 # The largest shift, in posterior standard deviations, that rounding may cause.
 HARMLESS = 0.02
+
+
+def too_coarse(positions: Floats, log_density: Floats, names: Sequence[str]) -> Iterator[str]:
+    """Where float64 itself fails the chains, which are at these positions. The diagnostics cannot see either fault."""
+    # They would take such a coordinate for one of the model's constants.
+    if (fixed := np.ptp(positions, axis=1) <= ROUNDING * np.abs(positions).max(axis=1)).any():
+        yield (
+            f"The chains do not move in {listed(names[at] for at in np.flatnonzero(fixed))}, beyond rounding. "
+            "Shift and scale the parameters to be of about unit size."
+        )
+    if np.spacing(size := np.abs(log_density).min()) > HARMLESS:
+        yield f"The log density is so large ({size:.1g}) that rounding hides its shape. Leave out its constant terms."
 
 
 def rounding_effect(mode: WarmUp, names: Sequence[str]) -> tuple[bool, str] | None:

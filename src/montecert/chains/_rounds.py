@@ -69,8 +69,8 @@ class Rounds:
         self._modes, self._relay, self._generator = modes, relay, generator
         self._wanted, self._diagnosed, self._budget, self._progress = wanted, diagnosed, budget, progress
         self._kernel = modes[0].kernel
-        # The nominal seconds of work at which the run ends, and those of one more draw in every chain.
-        self._limit, self._each = math.inf, 0.0
+        # The nominal seconds of work at which the run ends, of one more draw in every chain, and spent in Python.
+        self._limit, self._each, self._overhead = math.inf, 0.0, 0.0
         self.seconds, self.retries, self._retune = 0.0, 0, True
         self.store = self._fresh_store()
 
@@ -81,7 +81,7 @@ class Rounds:
 
     @property
     def _work(self) -> float:
-        return self._kernel.cost * sum(self._kernel.workers.gradients)
+        return self._kernel.cost * sum(self._kernel.workers.gradients) + self._overhead
 
     @property
     def _may_retry(self) -> bool:
@@ -97,6 +97,7 @@ class Rounds:
                 # Chunks that are only read say nothing of the time left.
                 self._meter = Meter(self._progress, chains * self.store.length, self._relay.deadline)
             self._meter(chains * self.store.length, chains * aim)
+        self._overhead += drawer.overhead * (drawer.iterations - iterations)
         self._each = (self._work - work) / (drawer.iterations - iterations) * drawer.iterations / self.store.length
         requested = self._each * self._wanted
         self._limit = min(self._limit, work + requested + self._budget * max(1, requested / _COSTLY))

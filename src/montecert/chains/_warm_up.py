@@ -112,6 +112,14 @@ class WarmUp:
         noise = 1 + math.sqrt(math.log(len(ratios)) / points.shape[1])
         self.spread = max(1.0, float(along.std(axis=1).max()), float(ratios.max()) / noise)
 
+    def _lacks_curvature(self) -> bool:
+        """Whether the gradient in some coordinate is the same all over the last window."""
+        if (self.gradients.std(axis=1) * self.positions.std(axis=1) > 1e-6).all():
+            return False
+        # Any other metric blurs it with the rounding of the other coordinates.
+        gradients = self.kernel.evaluate(self.kernel.identity, self.positions[:, -4 * self.points.shape[1] :])[1]
+        return bool((gradients.std(axis=1) <= 1e-10 * np.abs(gradients).max(axis=1)).any())
+
     def window(self, iterations: int, *, cull: bool = True) -> None:
         """Move the chains and refit. With `cull`, stuck or far lower chains are replaced by copies of others."""
         if isinstance(self.metric, Dense):
@@ -131,8 +139,8 @@ class WarmUp:
         )
         self.positions, self.gradients = self.metric.position(points), self.metric.gradient(gradients)
         self.log_density = values
-        if self._walled > 0.05 or (self.gradients.std(axis=1) <= 1e-10 * np.abs(self.gradients).max(axis=1)).any():
-            # An edge holds the chains in with no gradient to show for it, so the spread must stand in for one.
+        if self._walled > 0.05 or self._lacks_curvature():
+            # An edge or a jump holds the chains in with no gradient to show for it, so the spread stands in for one.
             points = points - (mean := points.mean(axis=1, keepdims=True))
             gradients, points = -points / (points.var(axis=1, keepdims=True) + 1e-100), points + mean
         earlier = self.metric
@@ -203,6 +211,11 @@ class WarmUp:
         """Run more and longer windows, for chains that turned out to mix poorly."""
         for factor in (1, 2, 4):
             self.window(factor * WINDOWS[-1], cull=factor == 1)
+
+    def drop_rotation(self) -> None:
+        """Change to leapfrog steps. Far out in a heavy tail, those made for a normal would diverge."""
+        self.tuning = replace(self.tuning, rotation=0.0)
+        self._move(2 * WINDOWS[-1])
 
     def shorten_steps(self, factor: float) -> None:
         """Take smaller steps from now on."""

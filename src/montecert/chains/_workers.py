@@ -10,6 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from montecert.densities import Graph
+
 
 @dataclass
 class Workers:
@@ -58,13 +60,13 @@ def _arrived(generators: list[np.random.Generator], width: int) -> Workers:
     return Workers(ThreadPoolExecutor(1), generators, width)
 
 
-def workers_for(
-    operations: float, draws: int, chains: int | None, pool: Executor, seed: np.random.SeedSequence
-) -> Workers:
-    """The groups for a density of this many operations. They do not depend on the number of cores."""
+def workers_for(graph: Graph, draws: int, chains: int | None, pool: Executor, seed: np.random.SeedSequence) -> Workers:
+    """The groups for a density. They do not depend on the number of cores."""
     if chains is None:
         # More chains share the cost of each operation, but each needs its own hundred effective draws for R-hat.
-        groups, chains = 2, 16 if operations > 20_000 else 128 if operations < 3000 and draws >= 50_000 else 32
+        operations = graph.operations
+        small_steps = operations < 3000 or any(step.loop for step in graph.steps)
+        groups, chains = 2, 16 if operations > 20_000 else 128 if small_steps and draws >= 50_000 else 32
     else:
         groups = math.gcd(chains, 2 ** int(math.log2(max(chains // 16, 2))))
     # An accelerator runs all chains in one call.

@@ -115,7 +115,7 @@ def _step(mode: WarmUp, generator: np.random.Generator, first: Floats, second: F
 def couple(density: Density, budget: float, pool: Executor, seed: np.random.SeedSequence) -> BurnIn:
     """Tune our kernel for the density, freeze it, and couple chains from the normal laws fitted to its modes."""
     graph, (own, shared) = layered_graph(density, density.layers), seed.spawn(2)
-    generator, workers = np.random.default_rng(own), workers_for(graph.operations, 0, None, pool, shared)
+    generator, workers = np.random.default_rng(own), workers_for(graph, 0, None, pool, shared)
     modes = prepare(density, graph, workers, generator, given=False, pointwise=False)[0].modes
     main, starts = modes[0], []
     for mode in modes:

@@ -5,17 +5,19 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from montecert.chains._diagnostics import Diagnostics, diagnose
+from montecert.chains._diagnostics import FEW, Diagnostics, diagnose
 from montecert.chains._drawing import FEWEST, Drawer
 from montecert.chains._kernel import layered_graph
+from montecert.chains._metric import Metric
+from montecert.chains._mixture import Mixture
 from montecert.chains._modes import Search
 from montecert.chains._moves import Frozen
 from montecert.chains._oracles import Landscape, oracle_of
-from montecert.chains._precision import HARMLESS, rounding_effect
+from montecert.chains._precision import HARMLESS, rounding_effect, too_coarse
 from montecert.chains._preparing import prepare
 from montecert.chains._program import advance, turning
 from montecert.chains._readout import Batched, Readout
@@ -32,6 +34,7 @@ __all__ = [
     "Batched",
     "Chains",
     "Landscape",
+    "Metric",
     "Options",
     "Readout",
     "Sampler",
@@ -92,7 +95,7 @@ def _move_failures(drawer: Drawer, names: Sequence[str]) -> Iterator[str]:
         shifts = np.mean([(usual < one[:, None]).mean(axis=1) for one in drawer.troubles], axis=0) - 0.5
         worst = int(np.argmax(np.abs(shifts)))
         yield (
-            f"{100 * rate:.2g}% of the moves diverged, mostly where {names[worst]!r} is "
+            f"{100 * rate:.3g}% of the moves diverged, mostly where {names[worst]!r} is "
             f"{'low' if shifts[worst] < 0 else 'high'}. The chains may miss that region, as they do the neck of a "
             "funnel. Put scales on the log scale, and write effects as a scale times a standard score."
         )
@@ -157,6 +160,17 @@ class Sampler:
         store.drawer.inspect()
         return self._chains(diagnose(store.stretch.values[: len(self._judged)], self._workers.pool), ended=False)
 
+    def _allowing_for_light_modes(self, diagnostics: Diagnostics) -> Diagnostics:
+        """A mode that holds hardly any draws still moves the means, so its own variance is added to their errors."""
+        modes, stretch, errors = self._search.modes, self._rounds.store.stretch, diagnostics.mcse_mean
+        visits = np.bincount(stretch.labels.ravel(), minlength=len(modes))
+        for mode, share, count in zip(modes, Mixture(modes).shares, visits, strict=True):
+            if count < FEW:
+                there = self._relay.frozen.values(mode.positions, mode.log_density[None])[: len(errors)]
+                gaps = there.mean(axis=(1, 2)) - stretch.values[: len(errors)].mean(axis=(1, 2))
+                errors = np.hypot(errors, np.nan_to_num(gaps) * math.sqrt(share / stretch.labels.size))
+        return replace(diagnostics, mcse_mean=errors)
+
     def _chains(self, diagnostics: Diagnostics, *, ended: bool) -> Chains:
         density, search, store, kept = self._density, self._search, self._rounds.store, len(self._options.rows)
         stretch, drawer = store.stretch, store.drawer
@@ -164,6 +178,7 @@ class Sampler:
         notes = [*density.notes, *_search_notes(search)]
         if ended and 1 < diagnostics.shortfall < math.inf and not drawer.fault:
             failures[-1] += " The run ended at its budget; a larger budget, or more draws, may help."
+        failures += too_coarse(drawer.positions, stretch.log_density, density.coordinates)
         if store.length < LEAST_DRAWS:
             failures.append(f"Each chain has only {store.length} draws, and the diagnostics need {LEAST_DRAWS}.")
         if not search.complete:
@@ -181,7 +196,7 @@ class Sampler:
             stretch.log_density,
             drawer.divergent(stretch.errors),
             stretch.labels,
-            diagnostics.first(kept),
+            self._allowing_for_light_modes(diagnostics.first(kept)),
             tuple(failures),
             tuple(notes),
             sum(self._workers.gradients),
@@ -203,7 +218,7 @@ def warmed_up(density: Density, options: Options, pool: Executor, seed: np.rando
     check_graph(graph)
     own, shared = seed.spawn(2)
     generator = np.random.default_rng(own)
-    workers = workers_for(graph.operations, options.draws, options.chains, pool, shared)
+    workers = workers_for(graph, options.draws, options.chains, pool, shared)
     check_size(_length(options.draws, workers.chains) * workers.chains, len(options.rows) + options.terms)
     search, readout = prepare(
         density, graph, workers, generator, given=options.start_given, pointwise=options.terms > 0

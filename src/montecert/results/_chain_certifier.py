@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from montecert.certificate import Certificate, Hypothesis, Status
-from montecert.chains import indicator_sizes
+from montecert.chains import FEW, indicator_sizes
 from montecert.confidence import proportion_interval, quantile_ranks
 from montecert.errors import InputError
 from montecert.results._certifier import Certifier, Share, order_statistics
@@ -16,8 +16,6 @@ from montecert.results._draws import Draws
 from montecert.results._record import ChainRun, check_proper
 from montecert.rounding import Floats, Integers, Mask
 
-# An event with fewer effective occurrences than this says little about its own autocorrelation.
-_FEW = 10
 # An autocorrelation time rests on about one degree of freedom for this many effective draws.
 _DRAWS_PER_FREEDOM = 6
 # The numbers handled at once, which bounds the memory used.
@@ -41,7 +39,7 @@ class ChainCertifier(Certifier):
         count = self._draws.count
         sizes = np.minimum(indicator_sizes(truths.reshape(len(truths), self._draws.chains, -1)), count)
         hits = truths.sum(axis=1)
-        rare = np.minimum(hits, count - hits) * sizes < _FEW * count
+        rare = np.minimum(hits, count - hits) * sizes < FEW * count
         return np.where(rare, np.minimum(sizes, self._least_ess), sizes).clip(min=1).astype(np.intp)
 
     def _quantile_ends(self, rows: Sequence[int], ordered: Floats, level: float, miss: float) -> Floats:
@@ -69,20 +67,31 @@ class ChainCertifier(Certifier):
     def has_mean(self, name: str) -> bool:
         return True
 
-    def mean(self, name: str, row: int, share: Share) -> Certificate:
+    def _mean_ends(self, row: int, miss: float) -> tuple[float, float]:
         values, diagnostics = self._draws.values_by_position[row], self._diagnostics
-        lower, upper = -math.inf, math.inf
+        if not diagnostics.finite[row]:
+            return -math.inf, math.inf
+        # The indicator of a rare event would pass for a constant.
+        if values[0] in (0, 1) and np.array_equal(values, truths := values == 1):
+            return self._probability_ends(truths, miss)
         if diagnostics.structural[row]:
-            lower, upper = values.min(), values.max()
-        elif diagnostics.finite[row]:
-            freedom = max(1.0, diagnostics.ess_mean[row] / _DRAWS_PER_FREEDOM)
-            radius = -float(stdtrit(freedom, share[0] / 2)) * float(diagnostics.mcse_mean[row])
-            # Dividing first keeps the sum in range.
-            centre = float((values / len(values)).sum())
-            lower, upper = centre - radius, centre + radius
+            return values.min(), values.max()
+        # Dividing first keeps the sums in range.
+        centre = float((values / len(values)).sum())
+        squares = np.square((values - centre) / np.ptp(values))
+        # The effective draws that carry the variance. They stay few, however long the run, if it is infinite.
+        carriers = min(diagnostics.ess_squared[row], len(values)) * squares.mean() ** 2 / np.square(squares).mean()
+        if not carriers >= FEW:
+            return -math.inf, math.inf
+        # The second is Satterthwaite's.
+        freedom = min(diagnostics.ess_mean[row] / _DRAWS_PER_FREEDOM, 2 * carriers)
+        radius = -float(stdtrit(max(1.0, freedom), miss / 2)) * float(diagnostics.mcse_mean[row])
+        return centre - radius, centre + radius
+
+    def mean(self, name: str, row: int, share: Share) -> Certificate:
         hypotheses = (*self._hypotheses, Hypothesis("the posterior variance is finite", Status.APPROXIMATE))
-        theorem = "the Markov chain central limit theorem"
-        return Certificate(f"mean[{name}]", lower, upper, share[1], theorem, hypotheses)
+        theorem = "the Markov chain central limit theorem, with open ends if a few draws carry the variance"
+        return Certificate(f"mean[{name}]", *self._mean_ends(row, share[0]), share[1], theorem, hypotheses)
 
     def _annealed(self, share: Share, *, estimate: bool) -> Certificate:
         check_proper(self._run.flat_priors)

@@ -1,0 +1,86 @@
+"""Leaps through polynomial tails, which HMC crosses so slowly that short chains agree with each other and miss them.
+
+A leap is a Metropolis step that multiplies the distance from the centre, along one line or in all directions.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from montecert.chains._climb import usable
+from montecert.chains._faults import probed
+from montecert.chains._kernel import Kernel, Move, Tuning
+from montecert.chains._metric import Metric
+from montecert.chains._program import Block
+from montecert.chains._warm_up import WarmUp
+from montecert.rounding import Floats, Mask
+
+# A line is heavy if, this many standard deviations out, the log density has fallen by less than this: about as for
+# a Student-t law with 5 degrees of freedom.
+_FAR, _FALL = 100.0, 25.0
+_MOST_LEAPS = 2
+
+
+class Tails(NamedTuple):
+    """Heavy lines, as whitened columns. A point's distance along one is its product with that column of `gauges`."""
+
+    lines: Floats
+    gauges: Floats
+
+    @property
+    def kinds(self) -> int:
+        """There is a kind of leap for each line, and a last one for all directions."""
+        return self.lines.shape[1] + 1
+
+    @property
+    def leaps(self) -> int:
+        """How many are tried before each move."""
+        return min(self.kinds, _MOST_LEAPS)
+
+    def _leap(self, points: Floats, generator: np.random.Generator) -> tuple[Floats, Floats]:
+        """Proposals, and their log Jacobians."""
+        kinds = generator.integers(self.kinds, size=points.shape[1])
+        parts, sizes, own = points.copy(), np.full(len(kinds), len(points)), kinds < self.kinds - 1
+        parts[:, own] = self.lines[:, kinds[own]] * (self.gauges[:, kinds[own]] * points[:, own]).sum(axis=0)
+        sizes[own] = 1
+        logs = 2 * generator.standard_normal(len(kinds)) * sizes ** -generator.random(len(kinds))
+        return points + np.expm1(logs) * parts, sizes * logs
+
+    def blocks(
+        self, kernel: Kernel, metric: Metric, points: Floats, tuning: Tuning, iterations: int, failures: list[Move]
+    ) -> Iterator[tuple[Block, Mask]]:
+        """As `Kernel.blocks`, for a kernel with one group, and with leaps before each move."""
+        (generator,) = kernel.workers.generators
+        for _ in range(iterations):
+            for _ in range(self.leaps):
+                offers, log_jacobians = self._leap(points, generator)
+                values, gradients = kernel.evaluate(metric, np.hstack([points, offers]))
+                here, there = np.split(np.where(usable(values, gradients), values, np.nan), 2)
+                taken = -generator.standard_exponential(len(here)) < there - here + log_jacobians
+                points = np.where(taken, offers, points)
+            for block, accepted in kernel.blocks(0, metric, points, tuning, 1, failures):
+                points = block.points[-1]
+                yield block, accepted
+            if kernel.workers.stopped.is_set():
+                return
+
+
+def heavy_tails(mode: WarmUp) -> Tails | None:
+    """The tails of a mode that has warmed up, if any is heavy."""
+    kernel, metric, size = mode.kernel, mode.metric, mode.kernel.dimension
+    extremes = np.abs(mode.positions - metric.centre).max(axis=1) / metric.widths[:, 0]
+    axes = np.arange(size)[:, None] == np.union1d(probed(size), np.argsort(-extremes)[:16])
+    gauges = metric.pull(axes / metric.widths)
+    # A coordinate moves alone, or with the others as their correlations say.
+    lines = np.array([metric.whiten(metric.centre + axes * metric.widths), gauges])
+    base = mode.points[:, [np.argmin((mode.points**2).sum(axis=0))]]
+    far = np.hstack([base + sign * _FAR * part for part in lines for sign in (-1, 1)])
+    falls = mode.log_density.mean() - kernel.evaluate(metric, far)[0]
+    alone, together = (falls < _FALL).reshape(2, 2, -1).any(axis=1)
+    shell = _FAR * np.sqrt(size) * mode.points / np.linalg.norm(mode.points, axis=0)
+    # The mass of a shell grows with its radius to the power of the dimension.
+    falls = mode.log_density.mean() - kernel.evaluate(metric, shell)[0] - (size - 1) * np.log(_FAR)
+    if not (heavy := alone | together).any() and not (falls < _FALL).any():
+        return None
+    return Tails(np.where(alone, *lines)[:, heavy], gauges[:, heavy])
