@@ -88,6 +88,7 @@ def test_weights_that_change_the_sample_size_get_a_note():
         ("censored(scale(x), scale(x + 9), status) ~ 1", "different scales"),
         ("I(y * 1e-300) ~ x", "Rescale"),
         ("y ~ I(x == 1 | 2)", "'2' is not true or false"),
+        ("y ~ 1 - offset(x)", "subtract an offset"),
         (TABLE, "swapped"),
         ("table.csv", "swapped"),
     ],

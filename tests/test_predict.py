@@ -187,7 +187,9 @@ def test_many_rows_need_little_memory_and_few_are_kept():
     assert peak < 12_000 * 2000 * 8 / 5
     assert len(observed := posterior.observed) == 10_000
     assert observed.tolist() == table.y[observed.index].tolist()
-    assert "a random 10,000 of the 12,000 fitted rows" in posterior.marginal_effects("x").meaning
+    with pytest.raises(mc.InputError, match="keeps only 10,000 of its 12,000 rows"):
+        posterior.marginal_effects("x")
+    assert "the 12,000 given rows" in posterior.marginal_effects("x", data=table).meaning
 
 
 def test_editing_the_table_later_changes_nothing():

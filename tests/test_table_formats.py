@@ -202,7 +202,15 @@ def test_repeated_text_is_counted_before_it_is_copied(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("prefix", "line"), [("", "3,#DIV/0!"), ("n", "n3,#REF!"), ("", "3,?"), ("", "Total,50"), ("n", "source,target")]
+    ("prefix", "line"),
+    [
+        ("", "3,\N{FULLWIDTH DIGIT FOUR}"),
+        ("", "3,#DIV/0!"),
+        ("n", "n3,#REF!"),
+        ("", "3,?"),
+        ("", "Total,50"),
+        ("n", "source,target"),
+    ],
 )
 def test_a_stray_line_is_no_edge(tmp_path, prefix, line):
     ring = "source,target\n" + "".join(f"{prefix}{at},{prefix}{(at + 1) % 50}\n" for at in range(50))

@@ -11,9 +11,8 @@ from montecert.formulas._modifiers import (
     RIGHT,
     drop_weightless,
     needed_columns,
-    unwrapped,
 )
-from montecert.formulas._outcomes import Outcome, read_outcome
+from montecert.formulas._outcomes import Outcome, read_outcome, row_constants
 from montecert.formulas._syntax import CODERS, Formula, FormulaText, Leaf
 from montecert.formulas._terms import MOST_COEFFICIENTS
 from montecert.formulas._typed import TypedTable
@@ -44,6 +43,6 @@ __all__ = [
     "numbers",
     "places",
     "read_outcome",
-    "unwrapped",
+    "row_constants",
     "with_intercept",
 ]

@@ -1,7 +1,6 @@
 """Turn one variable or call of a formula into numeric columns or a factor."""
 
 import ast
-import inspect
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,9 +15,9 @@ from scipy.interpolate import BSpline
 from montecert.arithmetic import FUNCTIONS, compute
 from montecert.errors import InputError, suggestion
 from montecert.formulas._syntax import CODERS, Leaf
-from montecert.formulas._terms import MOST_COEFFICIENTS
+from montecert.formulas._transforms import polynomials, relevel, spline_knots, with_options
 from montecert.rounding import Floats, Integers
-from montecert.tables import Factor, Table, label_of, to_factor
+from montecert.tables import Factor, Table, to_factor
 
 # The key under which a memory lists the columns that held dates.
 DATES = "columns of dates"
@@ -41,68 +40,6 @@ def check_magnitude(name: str, values: Floats, least: float = 1e-100) -> None:
     """Refuse a column whose squares float64 could not hold."""
     if not (size := np.abs(values).max()) < 1e100 or 0 < size <= least:
         raise InputError(f"{name!r} reaches {size:g}. Rescale it to between 1e-100 and 1e100.")
-
-
-def _whole(value: object, role: str, least: int, most: int = MOST_COEFFICIENTS) -> int:
-    if not isinstance(value, int) or not least <= value <= most:
-        raise ValueError(f"{role} must be a whole number from {least} to {most}, not {value!r}")
-    return value
-
-
-def _knots(
-    values: Floats, df: int | None = None, knots: Any = None, degree: int = 3, intercept: bool = False
-) -> list[Any]:
-    """The knots, the degree and whether the first B-spline is kept. Inner knots are at quantiles."""
-    fewest = _whole(degree, "degree", 1, 9) + bool(intercept)
-    if knots is None:
-        inner = _whole(fewest if df is None else df, "df", fewest) - fewest
-        knots = np.quantile(values, np.linspace(0, 1, inner + 2)[1:-1])
-    elif df is not None:
-        raise ValueError("give df or knots, not both")
-    knots, low, high = np.sort(np.asarray(knots, dtype=np.float64).ravel()), values.min(), values.max()
-    if not (low < high and ((low < knots) & (knots < high)).all()):
-        raise ValueError(f"the knots must lie strictly between {low:g} and {high:g}; use fewer, or give knots=[...]")
-    return [np.r_[[low] * (degree + 1), knots, [high] * (degree + 1)].tolist(), degree, bool(intercept)]
-
-
-def _polynomials(values: Floats, degree: int = 1, raw: bool = False) -> list[Any]:
-    """A centre, a unit and the weights of descending powers: for plain powers, or for orthonormal polynomials."""
-    size = _whole(degree, "degree", 1, 15) + 1
-    if raw:
-        return [0.0, 1.0, np.eye(size)[::-1, 1:].tolist()]
-    if len(np.unique(values)) <= degree:
-        raise ValueError("the degree must be less than the number of distinct values")
-    mean, deviation = float(values.mean()), float(values.std())
-    triangle = np.linalg.qr(np.vander((values - mean) / deviation, size, increasing=True), mode="r")
-    return [mean, deviation, (np.linalg.inv(triangle) * np.sign(np.diag(triangle)))[::-1, 1:].tolist()]
-
-
-def _relevel(factor: Factor, ref: object = None) -> Factor:
-    """The factor with the reference level first."""
-    if ref is None:
-        return factor
-    if label_of(ref) not in factor.levels:
-        raise ValueError(f"it has no level {label_of(ref)!r}. {suggestion(label_of(ref), factor.levels)[:-1]}")
-    first = factor.levels.index(label_of(ref))
-    order = [first, *(at for at in range(len(factor.levels)) if at != first)]
-    return Factor(np.argsort(order)[factor.codes], tuple(factor.levels[at] for at in order))
-
-
-def _call(function: Callable[..., Any], first: object, tree: ast.Call) -> Any:
-    """Apply a transform, whose options must be plain constants."""
-    try:
-        options = [ast.literal_eval(node) for node in tree.args[1:]]
-        named = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in tree.keywords}
-    except ValueError, TypeError:
-        raise InputError(
-            f"In {ast.unparse(tree)}, options must be constants, like df=4, knots=[2, 3] or ref='b'."
-        ) from None
-    try:
-        inspect.signature(function).bind(first, *options, **named)
-        with np.errstate(all="ignore"):
-            return function(first, *options, **named)
-    except (ValueError, TypeError) as error:
-        raise InputError(f"Cannot compute {ast.unparse(tree)}: {error}.") from None
 
 
 class Reading:
@@ -179,10 +116,12 @@ class Reading:
         assert isinstance(tree, ast.Call)
         values = self.numbers(tree.args[0])
         if leaf.calls("poly"):
-            mean, deviation, weights = self.recall(leaf.name, lambda shown: _call(_polynomials, shown, tree), values)
+            mean, deviation, weights = self.recall(
+                leaf.name, lambda shown: with_options(polynomials, shown, tree), values
+            )
             with np.errstate(all="ignore"):
                 return np.asarray(np.vander((values - mean) / deviation, len(weights)) @ weights)
-        knots, degree, intercept = self.recall(leaf.name, lambda shown: _call(_knots, shown, tree), values)
+        knots, degree, intercept = self.recall(leaf.name, lambda shown: with_options(spline_knots, shown, tree), values)
         values = np.clip(values, knots[0], knots[-1]) if level_ends else values
         splines = BSpline.design_matrix(values, knots, degree, extrapolate=True)
         return np.asarray(splines.toarray()[:, 0 if intercept else 1 :])
@@ -190,7 +129,7 @@ class Reading:
     def _coded(self, leaf: Leaf, factor: Factor, *, grouping: bool) -> Factor:
         """The factor with its levels in the order that was learned. Only a grouping may have new ones."""
         if self.learning and isinstance(leaf.tree, ast.Call):
-            factor = _call(_relevel, factor, leaf.tree)
+            factor = with_options(relevel, factor, leaf.tree)
         if grouping:
             return factor
         levels = self.recall(f"levels of {leaf.name}", lambda _: list(factor.levels), factor.codes)

@@ -15,8 +15,9 @@ from montecert.rounding import Floats, Integers
 from montecert.tables import Factor, Table, label_of, to_factor
 
 _MOST_LEVELS = 100
+_TRIALS = ("p", "prop", "proportion", "cbind")
 # Calls that can only be an outcome, and the family of each.
-_WRAPPERS = dict.fromkeys(("p", "prop", "proportion", "cbind"), "binomial") | {"se": "gaussian", "ordered": "ordinal"}
+_WRAPPERS = dict.fromkeys(_TRIALS, "binomial") | {"se": "gaussian", "ordered": "ordinal"}
 # Pairs of words whose meaning, not their spelling, says which is 1.
 _AFFIRMATIVE = {"yes": "no", "y": "n", "true": "false", "t": "f", "1": "0"}
 
@@ -198,6 +199,15 @@ def _measurements(leaf: Leaf, table: Table, family: str) -> Floats:
     if family == "beta":
         table.require((values > 0) & (values < 1), subject, values, "a beta outcome lies strictly between 0 and 1.")
     return values
+
+
+def row_constants(outcome: Leaf) -> dict[str, list[ast.expr]]:
+    """What a new outcome's law needs from its row, as expressions to add up."""
+    outcome = unwrapped(outcome)[0]
+    arguments = outcome.tree.args if isinstance(outcome.tree, ast.Call) else []
+    if outcome.calls(*_TRIALS):
+        return {"trials": arguments if outcome.calls("cbind") else arguments[1:]}
+    return {"errors": arguments[1:]} if outcome.calls("se") else {}
 
 
 def read_outcome(leaf: Leaf, table: Table, family: str) -> Outcome:

@@ -37,6 +37,12 @@ class Leaf:
         """Whether this is a call to one of the functions."""
         return isinstance(self.tree, ast.Call) and ast.unparse(self.tree.func) in functions
 
+    @property
+    def is_bare(self) -> bool:
+        """Whether this is a column as it stands, or like C(x)."""
+        arguments = self.tree.args if isinstance(self.tree, ast.Call) and self.calls(*CODERS) else []
+        return isinstance(arguments[0] if arguments else self.tree, ast.Name)
+
 
 # A product of leaves. The empty product is the intercept.
 Term = tuple[Leaf, ...]
@@ -148,6 +154,8 @@ def _check_order(pieces: Sequence[str | Leaf]) -> None:
                 f"The formula has no operator between {_shown(before)} and {_shown(piece)}. "
                 "Join terms with +, or put a name that has spaces inside backticks."
             )
+        if before == "-" and isinstance(piece, Leaf) and piece.calls("offset"):
+            raise InputError("In a formula, - removes a term. To subtract an offset, write + offset(-x).")
         if piece == "**" and isinstance(before, Leaf):
             raise InputError(f"In a formula, ^ crosses terms. For a power, write I({before.name}^2).")
         if not ends and not starts and not (before in ("~", "(", "+") and piece == "-"):
@@ -210,7 +218,7 @@ class FormulaText:
         self.fixed = self._take_groups(pieces[2:])
         labelled = [leaf for _, grouping in self.groups for leaf in grouping]
         labelled += [leaf for leaf in pieces if isinstance(leaf, Leaf) and leaf.calls(*CODERS)]
-        self.label_columns = {name for leaf in labelled for name in leaf.columns if _only_labels(leaf)}
+        self.label_columns = {name for leaf in labelled for name in leaf.columns if leaf.is_bare}
 
     def _take_groups(self, pieces: list[str | Leaf]) -> list[str | Leaf]:
         marks = [piece if isinstance(piece, str) else "" for piece in pieces]
@@ -253,9 +261,3 @@ class FormulaText:
         offsets = tuple(term[0] for term in terms if term and term[0].calls("offset"))
         terms = [term for term in terms if not set(term) & set(offsets)]
         return Formula(self.outcome, tuple(terms), offsets, tuple(dict.fromkeys(self.groups)), tuple(self.correlated))
-
-
-def _only_labels(leaf: Leaf) -> bool:
-    """Whether the leaf takes its column as it stands, and does no arithmetic on it."""
-    tree = leaf.tree.args[0] if isinstance(leaf.tree, ast.Call) and leaf.tree.args else leaf.tree
-    return isinstance(tree, ast.Name)

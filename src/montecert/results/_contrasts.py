@@ -28,6 +28,14 @@ class Averages:
     data: Data | None
     kind: str
 
+    def __post_init__(self) -> None:
+        # On many rows, a sample's error can pass the posterior's own spread, and no certificate would allow for it.
+        if self.data is None and (kept := len(self.model.fitted)) < (rows := self.model.description.rows):
+            raise InputError(
+                f"The result keeps only {kept:,} of its {rows:,} rows. Pass the rows to average over as data=: "
+                "the table that you fitted, or a sample of it if that is too slow."
+            )
+
     def _check(self, names: Sequence[str], known: Sequence[str]) -> None:
         for name in names:
             if name not in known:
@@ -50,8 +58,6 @@ class Averages:
     def _found(self, name: str, axes: list[Axis], values: Floats, inputs: Inputs, meaning: str) -> Found:
         description, count = self.model.description, len(inputs)
         rows = f"the {count:,} {'fitted' if self.data is None else 'given'} row{'s' * (count > 1)}"
-        if self.data is None and count < description.rows:
-            rows = f"a random {count:,} of the {description.rows:,} fitted rows"
         rows += ", by their weights," * ("weights" in inputs.given)
         subject = "the linear predictor"
         if self.kind == "mean":

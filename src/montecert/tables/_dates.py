@@ -45,10 +45,16 @@ def _full_day(match: re.Match[str]) -> str:
     return f" {int(match[1]) % 12 + 12 * (match[3].lower() == 'p')}{match[2]}"
 
 
+def _standard(texts: pd.Series[str]) -> Floats:
+    return to_days(pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce"))
+
+
 def _read(texts: pd.Series[str]) -> Floats:
-    whole = texts.where(texts.str.match(_YEAR_FIRST), "").str.removesuffix(" UTC")
-    whole = whole.str.replace(r",?\s+", " ", regex=True).str.replace(_HALF_DAY, _full_day, case=False, regex=True)
-    return to_days(pd.to_datetime(whole, format="ISO8601", utc=True, errors="coerce"))
+    """Texts that start with a year, a month and a day. Only those that are not in ISO form are respelled."""
+    days = _standard(texts)
+    rest = texts[unread := np.isnan(days)].str.removesuffix(" UTC").str.replace(r",?\s+", " ", regex=True)
+    days[unread] = _standard(rest.str.replace(_HALF_DAY, _full_day, case=False, regex=True))
+    return days
 
 
 def read_dates(texts: pd.Series[str]) -> tuple[Floats, Floats]:
@@ -58,5 +64,6 @@ def read_dates(texts: pd.Series[str]) -> tuple[Floats, Floats]:
     texts = texts.str.replace(f"^{_WEEKDAY}", "", case=False, regex=True)
     for pattern in _NAMED:
         texts = texts.str.replace(pattern, _from_name, case=False, regex=True)
-    one, other = (_read(texts.str.replace(_YEAR_LAST, order, regex=True)) for order in (r"\3-\2-\1", r"\3-\1-\2"))
+    turned = (texts.str.replace(_YEAR_LAST, order, regex=True) for order in (r"\3-\2-\1", r"\3-\1-\2"))
+    one, other = (_read(dates.where(dates.str.match(_YEAR_FIRST), "")) for dates in turned)
     return (one, other) if np.isnan(one).sum() <= np.isnan(other).sum() else (other, one)

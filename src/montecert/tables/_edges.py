@@ -127,7 +127,7 @@ def _unnamed_ends(edges: pd.DataFrame) -> tuple[int, int] | None:
 def _check_ids(edges: pd.DataFrame) -> None:
     """Refuse what would pass for a node: a missing value, a second header, or a stray word among numbers."""
     first, second = (set(column.unique()) for _, column in edges.items())
-    words = {text for text in (first | second) - MISSING if not text.isdecimal()}
+    words = {text for text in (first | second) - MISSING if not (text.isascii() and text.isdecimal())}
     # Among words, NA can be an id.
     if (blank := edges.isin(FAILED | {""} if words else MISSING).any(axis=1)).any():
         raise InputError(f"Line {blank.idxmax()} lacks one of an edge's two nodes.")

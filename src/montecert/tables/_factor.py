@@ -41,6 +41,8 @@ def look_of(label: str) -> str:
 
 def label_of(value: object) -> str:
     """A value as the name of a level. Whole numbers lose their point, so that 2.0 and 2 agree."""
+    if isinstance(value, str):
+        return tidy(value)
     if isinstance(value, datetime) and value.time() == time():
         return str(value.date())
     return str(int(value)) if isinstance(value, float) and value.is_integer() else tidy(str(value))

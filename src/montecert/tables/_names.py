@@ -10,6 +10,10 @@ from montecert.errors import InputError, suggestion
 class AbsentColumnError(InputError):
     """A table lacks a column that is needed."""
 
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.name = name
+
 
 def tidy(text: str) -> str:
     """The text without outer spaces, and with its accents composed, so that what looks equal is equal."""
@@ -46,6 +50,6 @@ def check_names(names: Sequence[str], wanted: Iterable[str]) -> None:
     counts = Counter(names)
     for name in wanted:
         if name not in counts:
-            raise AbsentColumnError(f"The table has no column {name!r}. {suggestion(name, filter(None, names))}")
+            raise AbsentColumnError(f"The table has no column {name!r}. {suggestion(name, filter(None, names))}", name)
         if counts[name] > 1:
             raise InputError(f"The table has {counts[name]} columns named {name!r}. Rename all but one.")

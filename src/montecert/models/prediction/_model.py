@@ -49,8 +49,9 @@ class Model:
         try:
             inputs = read_inputs(data, self.description, names, form, self._formula.outcome if outcomes else None)
         except AbsentColumnError as error:
-            hint = " To predict without the groups, say population=True (--population)." if self._formula.groups else ""
-            raise InputError(f"{error}{hint}") from None
+            if any(error.name in leaf.columns for _, grouping in self._formula.groups for leaf in grouping):
+                raise InputError(f"{error} To predict without groups, say population=True (--population).") from None
+            raise
         self.predictors.check_compared(inputs)
         return inputs
 

@@ -7,7 +7,7 @@ from copy import copy
 import numpy as np
 import pandas as pd
 
-from montecert.formulas import Design, Leaf, Outcome, TypedTable, numbers, unwrapped
+from montecert.formulas import Design, Leaf, Outcome, TypedTable, numbers, row_constants
 from montecert.models._description import Description, KeptRows, Recipe
 from montecert.models._prior_choice import PriorChoice
 from montecert.rounding import Floats
@@ -79,26 +79,17 @@ def fitted_inputs(kept: KeptRows, outcome: Leaf) -> Inputs:
     table.positions = kept.positions
     labelled = {name: Factor(codes, tuple(kept.levels[name])) for name, codes in kept.codes.items()}
     inputs = Inputs(table, kept.numbers, labelled)
-    inputs.given = {name: kept.outcome[name] for name in _given(outcome)}
+    inputs.given = {name: kept.outcome[name] for name in row_constants(outcome)}
     if (weights := kept.outcome.get("weights")) is not None:
         inputs.given["weights"] = weights / weights.mean()
     return inputs
-
-
-def _given(outcome: Leaf) -> dict[str, list[ast.expr]]:
-    """What a new outcome's law needs from its row, as expressions to add up."""
-    outcome = unwrapped(outcome)[0]
-    arguments = outcome.tree.args if isinstance(outcome.tree, ast.Call) else []
-    if outcome.calls("p", "prop", "proportion", "cbind"):
-        return {"trials": arguments if outcome.calls("cbind") else arguments[1:]}
-    return {"errors": arguments[1:]} if outcome.calls("se") else {}
 
 
 def read_inputs(
     data: Data, description: Description, names: Collection[str], form: FileFormat, outcome: Leaf | None = None
 ) -> Inputs:
     """The named predictors of new rows. With `outcome`, also their trials or known errors."""
-    kept, given = description.kept, _given(outcome) if outcome else {}
+    kept, given = description.kept, row_constants(outcome) if outcome else {}
     mentioned = {
         node.id
         for trees in given.values()

@@ -24,12 +24,6 @@ def _steep(leaf: Leaf) -> list[str]:
     return [one.id for one in firsts if isinstance(one, ast.Name)]
 
 
-def _bare(leaf: Leaf) -> bool:
-    """Whether the leaf is a column as it stands, or like C(x)."""
-    tree = leaf.tree
-    return isinstance(tree.args[0] if isinstance(tree, ast.Call) and leaf.calls(*CODERS) else tree, ast.Name)
-
-
 class Predictors:
     """`columns` are all that a new row needs, and `active` those that are more than a grouping or an offset."""
 
@@ -42,7 +36,7 @@ class Predictors:
         self.columns = list(dict.fromkeys([*self.active, *(name for leaf in others for name in leaf.columns)]))
         coded = [*groupings, *(leaf for leaf in self._leaves if leaf.calls(*CODERS))]
         self._compared = list(filter(_jumps, self._leaves + others))
-        rough = [*self._compared, *(leaf for leaf in coded if not _bare(leaf))]
+        rough = [*self._compared, *(leaf for leaf in coded if not leaf.is_bare)]
         self._steep = {name for leaf in self._leaves + others for name in _steep(leaf)}
         self._rough = {name for leaf in rough for name in leaf.columns}
 
@@ -60,7 +54,7 @@ class Predictors:
     def levels(self, name: str) -> list[str]:
         """The values to compare, with the reference first. A number that is not just 0 or 1 has none."""
         for leaf in self._leaves:
-            if leaf.columns == (name,) and _bare(leaf) and (levels := self._memory.get(f"levels of {leaf.name}")):
+            if leaf.columns == (name,) and leaf.is_bare and (levels := self._memory.get(f"levels of {leaf.name}")):
                 return list(levels)
         if name not in self._kept.numbers:
             return self._kept.levels[name]

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr, softmax
+from scipy.special import expit, ndtr, softmax
 
 from montecert.rounding import Floats
 
@@ -18,7 +18,7 @@ _TINY = np.finfo(np.float64).tiny
 
 def _inverse(link: str, values: Floats) -> Floats:
     if link == "logit":
-        return np.asarray(1 / (1 + np.exp(-values)))
+        return np.asarray(expit(values))
     return np.asarray(np.exp(values) if link == "log" else ndtr(values) if link == "probit" else values)
 
 
