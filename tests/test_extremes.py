@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from quadrature import integrate
+from scipy import stats
 
 import montecert as mc
 from benchmarks.calibration import ranks
@@ -34,6 +36,16 @@ def test_a_narrow_prior_that_float64_resolves_is_kept(location, width):
     assert 0.45 < chance.lower < 0.5 < chance.upper < 0.55
 
 
+def test_a_heavy_tailed_ellipsoid_pins_down_a_mean():
+    table, priors = {"y": [4, 9, 0, 7, 12, 8]}, {"Intercept": "student-t(3, 0, 0.3)"}
+    posterior = mc.fit("y ~ 1", table, family="poisson", priors=priors, method="ellipsoid", draws=20_000, seed=0)
+    reference = integrate(
+        lambda at: stats.t(3, 0, 0.3).logpdf(at) + 40 * at - 6 * np.exp(at), {"at": np.linspace(0, 3, 1001)}
+    )
+    mean = posterior.mean("Intercept")
+    assert mean.lower < reference.mean("at") < mean.upper < mean.lower + 0.2 * reference.sd("at")
+
+
 @pytest.mark.parametrize("options", [{}, {"time_limit": 60}])
 @pytest.mark.parametrize("confidence", [1e-300, 1 - 1e-16])
 def test_two_draws_leave_the_far_quantiles_open(confidence, options):
@@ -44,7 +56,7 @@ def test_two_draws_leave_the_far_quantiles_open(confidence, options):
 
 @pytest.mark.slow
 def test_ranks_catch_a_sampler_that_ignores_the_weights(monkeypatch):
-    study = RankStudy("weights", ranks.Model("poisson", "ellipsoid", feature="weights").trial, 30)
+    study = RankStudy("weights", ranks.Model("poisson", "ellipsoid", feature="weights").trial, 50)
     assert tally(study)[0].passed
     monkeypatch.setattr("montecert.formulas._outcomes.read_weights", lambda *_: None)
     assert not tally(study)[0].passed

@@ -232,7 +232,7 @@ def _studies():
     for problem in {one.method: one for one in PROBLEMS}.values():
         at_precision = partial(problem.stopped, draws=1000, precision=0.25)
         yield Study(f"{problem.method}, stopped at a precision", at_precision, 20 if problem.method == "ladder" else 60)
-        yield Study(f"{problem.method}, stopped by time", partial(problem.stopped, draws=10**6, time_limit=1e-3), 8)
+        yield Study(f"{problem.method}, stopped by time", partial(problem.stopped, draws=300_000, time_limit=1e-3), 6)
 
 
 STUDIES = list(_studies())

@@ -166,7 +166,10 @@ class EllipsoidEnvelope(Envelope):
 
     def spread(self, direction: Floats) -> Spread:
         middle, length = float(direction @ self.centre), float(np.linalg.norm(direction @ self.basis))
-        reach = length * np.r_[self.edges[1:], self.edges[-1]]
-        # The tail's radius is a Gamma law past a point; being log-concave, its mean excess is below its mean.
-        overshoot = self.chances[-1] * length * self.dimension * self.edges[-1] / self.height
-        return Spread(self.chances, middle - reach, middle + reach, float(overshoot))
+        # The tail's radius is a Gamma law past a point, and is cut into shells too.
+        rises, unit = self.height + np.arange(41.0), self.edges[-1] / self.height
+        beyond = self.chances[-1] * gammaincc(self.dimension, rises) / gammaincc(self.dimension, self.height)
+        chances = np.r_[self.chances[:-1], -np.diff(beyond), beyond[-1]]
+        reach = length * np.r_[self.edges[1:], unit * rises[1:], unit * rises[-1]]
+        # Being log-concave, that law's mean excess is below its mean.
+        return Spread(chances, middle - reach, middle + reach, float(beyond[-1] * length * self.dimension * unit))

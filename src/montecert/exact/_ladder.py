@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from montecert.errors import NoExactRouteError
+from montecert.exact import _work
 from montecert.exact._envelope import Envelope, Proposals, Spread, check_weights
 from montecert.exact._ladder_spacing import end_slices
 from montecert.exact._rungs import End, Family, Rung, thinned
@@ -128,7 +129,7 @@ class LadderEnvelope(Envelope):
                 points[at, :-1], work = found.points, work + found.work
                 log_weights[at] += found.log_weights
         points[:, -1] = scales
-        return Proposals(points[:, self.hidden :], log_weights, work)
+        return Proposals(points[:, self.hidden :], log_weights, work + count * _work.PROPOSAL)
 
     def propose(self, generator: np.random.Generator, thresholds: Floats) -> Proposals:
         cells = np.searchsorted(self.cumulative[:-1], generator.random(len(thresholds)), side="right")

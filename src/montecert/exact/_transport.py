@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from montecert.errors import EnvelopeError, NoExactRouteError
+from montecert.exact import _work
 from montecert.exact._envelope import Envelope, Proposals
 from montecert.exact._row_maps import RowMaps, TiltedRows
 from montecert.exact._squeezes import MOST_SCREENED_ROWS, Exact, Screen
@@ -196,5 +197,5 @@ class TransportEnvelope(Envelope):
             pending, work = np.setdiff1d(pending, places, assume_unique=True), work + solving + weighing
             if not len(pending):
                 moves = self.target.carry(self.basis, points[: self.dimension])
-                return Proposals(moves.T + self.centre, log_weights, work)
+                return Proposals(moves.T + self.centre, log_weights, work + len(thresholds) * _work.PROPOSAL)
         raise EnvelopeError("Newton's method did not solve for a proposal, and skipping it would bias the draws.")

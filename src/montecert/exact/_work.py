@@ -8,6 +8,8 @@ _ELEMENT = 1e-9
 _MULTIPLY = 6e-11
 # The marginal likelihoods that one variance box costs to find and bound.
 BOX = 14
+# The bookkeeping of one transport or ladder proposal, which is most of its cost on a tiny table.
+PROPOSAL = 1000 * _ELEMENT
 # The transport envelope's tables take a few kilobytes a row.
 MOST_TRANSPORT_ROWS = 400_000
 MOST_ELLIPSOID_COEFFICIENTS = 100

@@ -17,7 +17,7 @@ class Family:
 
 
 _FAMILIES = (
-    Family("gaussian", ("identity",), ("sigma",)),
+    Family("gaussian", ("identity",), ("sigma",), ("normal",)),
     Family("bernoulli", ("logit", "probit")),
     Family("binomial", ("logit", "probit")),
     Family("poisson", ("log",)),
@@ -39,7 +39,10 @@ def choose_family(name: str, link: str | None) -> tuple[Family, str]:
     """The family and the link to use."""
     spellings = {bare(spelling): family for family in _FAMILIES for spelling in (family.name, *family.synonyms)}
     if not isinstance(name, str) or (family := spellings.get(bare(name))) is None:
-        raise InputError(f"There is no family {name!r}. Choose from {', '.join(repr(one.name) for one in _FAMILIES)}.")
+        advice = f"Choose from {', '.join(repr(one.name) for one in _FAMILIES)}."
+        if bare(str(name)) == "lognormal":
+            advice = "Write log(y) ~ ... with the gaussian family."
+        raise InputError(f"There is no family {name!r}. {advice}")
     if link is not None and link not in family.links:
         raise InputError(f"The {family.name} family has no link {link!r}. {suggestion(str(link), family.links)}")
     return family, link or family.links[0]

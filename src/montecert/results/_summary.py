@@ -34,7 +34,10 @@ def summary_columns(certifier: Certifier, ordered: Floats, listed: tuple[Certifi
     with np.errstate(all="ignore"):
         units = binary_units(np.abs(ordered[:, [0, -1]]).max(axis=1))
         scaled = ordered / units[:, None]
-        columns = {"mean": units * scaled.mean(axis=1), "sd": units * scaled.std(axis=1, ddof=1)}
+        means = scaled.mean(axis=1)
+        # NumPy's std would take one more copy of all the draws.
+        scaled -= means[:, None]
+        columns = {"mean": units * means, "sd": units * np.sqrt(np.vecdot(scaled, scaled) / (ordered.shape[1] - 1))}
         for at, level in enumerate(LEVELS):
             below, part = divmod(level * (ordered.shape[1] - 1), 1)
             values = ordered[:, int(below)] + part * (ordered[:, int(below) + 1] - ordered[:, int(below)])
