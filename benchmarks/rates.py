@@ -4,11 +4,13 @@ import contextlib
 import logging
 import statistics
 import time
+from unittest.mock import patch
 
 import numpy as np
 from bambi_model import build_model
 
 import montecert as mc
+from montecert.runs import _exact
 
 # Each timed stretch of sampling lasts about this many seconds.
 _SECONDS = 2.0
@@ -16,19 +18,16 @@ _SECONDS = 2.0
 
 def our_rate(case):
     """Independent draws per second from the moment the envelope is ready, and the last posterior."""
-    draws, rates = 4000, []
+    draws, rates, starts, drive = 4000, [], [], _exact.drive
+
+    def marked(*arguments):
+        starts.append(time.perf_counter())
+        return drive(*arguments)
+
     for seed in range(4):
-        marks = []
-        posterior = mc.fit(
-            case.formula,
-            case.frame,
-            family=case.family,
-            link=case.link,
-            draws=draws,
-            seed=seed,
-            progress=lambda line, marks=marks: marks.append(time.perf_counter()),
-        )
-        rates.append(draws / (time.perf_counter() - marks[0]))
+        with patch.object(_exact, "drive", marked):
+            posterior = mc.fit(case.formula, case.frame, family=case.family, link=case.link, draws=draws, seed=seed)
+        rates.append(draws / (time.perf_counter() - starts.pop()))
         draws = int(np.clip(rates[0] * _SECONDS, 4000, 2 * 10**7 // len(posterior.draws.positions)))
     return statistics.median(rates[1:]), posterior
 
