@@ -11,6 +11,8 @@ from benchmarks.calibration import ranks
 from benchmarks.calibration.study import RankStudy
 from benchmarks.calibration.tally import tally
 from montecert.confidence import bounded_mean_interval
+from montecert.exact._boxes import BoxEnvelope
+from montecert.models.regression import build_regression
 
 TABLE = pd.DataFrame({"x": [-1.5, -1.0, -0.2, 0.4, 1.1, 2.0], "y": [-1, 0.5, -0.7, 4, 0.2, 1.9], "e": 1.0})
 
@@ -60,3 +62,19 @@ def test_ranks_catch_a_sampler_that_ignores_the_weights(monkeypatch):
     assert tally(study)[0].passed
     monkeypatch.setattr("montecert.formulas._outcomes.read_weights", lambda *_: None)
     assert not tally(study)[0].passed
+
+
+@pytest.mark.parametrize(("rows", "outcome"), [(25, "y"), (60, "weighted(y, w)"), (60, "se(y, w)")])
+def test_diagonal_proposals_are_those_of_the_factorisation(rows, outcome):
+    generator = np.random.default_rng(rows)
+    table = pd.DataFrame(generator.normal(3, 1, (rows, 20)) * np.logspace(-1, 1, 20)).add_prefix("x")
+    formula = f"{outcome} ~ {' + '.join(table)}"
+    table = table.assign(y=generator.normal(size=rows), w=generator.exponential(2, rows))
+    model = build_regression(formula, table, priors={"*": "normal(0.3, 1)"}).target()
+    envelope = BoxEnvelope(model, 4000, 20)
+    variances = np.exp(generator.uniform(-5, 5, (50, len(model.scale_priors))))
+    assert envelope.diagonal.serves(variances)
+    assert not model.noise or not envelope.diagonal.serves(np.array([[1e30]]))
+    quick, full = (one.sample(np.random.default_rng(0), variances) for one in (envelope.diagonal, envelope.marginal))
+    for one, other in zip(quick, full, strict=True):
+        np.testing.assert_allclose(one, other, rtol=0, atol=1e-8)

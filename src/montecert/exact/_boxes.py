@@ -9,6 +9,7 @@ from scipy.special import logsumexp, softmax
 from montecert.errors import NoExactRouteError
 from montecert.exact import _work
 from montecert.exact._box_bounds import bound_boxes
+from montecert.exact._diagonal import Diagonal, may_be_diagonal
 from montecert.exact._envelope import Envelope, Proposals, Spread
 from montecert.exact._marginal import Marginal
 from montecert.exact._reduction import Reduction
@@ -61,9 +62,13 @@ class BoxEnvelope(Envelope):
         self.laws += [prior.mixing for prior in self.model.priors if prior.mixing]
         with np.errstate(over="ignore", under="ignore", invalid="ignore", divide="ignore"):
             self.marginal = Marginal(self.model)
-            self.batch = self.marginal.batch
-            self.work = _work.marginal(self.marginal.data.local_effects, self.marginal.size)
-            masses = self._refine(draws, min(_MOST_BOXES, budget / (_work.BOX * self.work)))
+            data, self.batch = self.marginal.data, self.marginal.batch
+            self.work = self.dense_work = _work.marginal(data.local_effects, data.size)
+            self.diagonal = Diagonal(data, model.observations) if may_be_diagonal(self.model) else None
+            if self.diagonal and self.diagonal.serves(np.exp(data.guess)[None]):
+                self.batch, self.work = 2**16 // data.size, _work.diagonal(data.size)
+            most_boxes = min(_MOST_BOXES, budget / (_work.BOX * self.dense_work))
+            masses = self._refine(draws * (self.work / self.dense_work), most_boxes)
         total, self.chances = float(logsumexp(masses)), softmax(masses)
         self.rounding = self.marginal.data.rounding
         self.cumulative = np.cumsum(self.chances)
@@ -92,8 +97,11 @@ class BoxEnvelope(Envelope):
         cuts[scores < scores.max(axis=1, keepdims=True, initial=-1e300)] = np.nan
         return [lower, upper, np.maximum(bound, inherited), log_share, value, cuts]
 
-    def _refine(self, draws: int, most_boxes: float) -> Floats:
-        """Split the boxes with the most excess mass while that saves work. Gives each box's log mass."""
+    def _refine(self, draws: float, most_boxes: float) -> Floats:
+        """Split the boxes with the most excess mass while that saves work. Gives each box's log mass.
+
+        `draws` is their work, counted in factorisations.
+        """
         axes, guess = len(self.laws), self.marginal.data.guess
         corners = (np.arange(2**axes)[:, None] >> np.arange(axes)) % 2 == 1
         boxes = self._assess(
@@ -134,16 +142,24 @@ class BoxEnvelope(Envelope):
         check_reach(log_share, masses)
         return masses
 
+    def _sample(self, generator: np.random.Generator, variances: Floats) -> tuple[Floats, Floats, float]:
+        """Volume plus misfit, and a draw of the effects, for each vector of variances; and the work."""
+        if self.diagonal and self.diagonal.serves(variances):
+            return *self.diagonal.sample(generator, variances), len(variances) * self.work
+        batches = np.array_split(variances, math.ceil(len(variances) / self.marginal.batch))
+        values, effects = zip(*(self.marginal.sample(generator, batch) for batch in batches), strict=True)
+        return np.concatenate(values), np.concatenate(effects), len(variances) * self.dense_work
+
     def propose(self, generator: np.random.Generator, thresholds: Floats) -> Proposals:
         count = len(thresholds)
         chosen = np.searchsorted(self.cumulative[:-1], generator.random(count), side="right")
         scales = np.empty((count, len(self.laws)))
         for axis, slices in enumerate(self.slices):
             scales[:, axis] = slices.scales(chosen, open_uniform(generator, count))
-        values, effects = self.marginal.sample(generator, scales**2)
+        values, effects, work = self._sample(generator, scales**2)
         log_weights = self.bounds[chosen] - values - self.restored.energy(effects[:, : self.restored.dimension].T)
         points = np.hstack([effects, scales[:, : len(self.model.scale_priors)]])
-        return Proposals(points, log_weights, count * self.work)
+        return Proposals(points, log_weights, work)
 
     def spread(self, direction: Floats) -> Spread | None:
         positions = np.flatnonzero(direction)

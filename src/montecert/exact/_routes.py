@@ -10,6 +10,7 @@ import numpy as np
 from montecert.errors import NoExactRouteError
 from montecert.exact import _work
 from montecert.exact._boxes import MOST_VARIANCES, BoxEnvelope
+from montecert.exact._diagonal import may_be_diagonal
 from montecert.exact._ellipsoid import EllipsoidEnvelope
 from montecert.exact._envelope import Envelope
 from montecert.exact._interval_boxes import IntervalBoxEnvelope
@@ -64,8 +65,8 @@ def _gaussian_candidates(model: GaussianModel, draws: int, budget: float) -> Ite
         )
     local = sum(model.terms[at].levels for at in local_terms(model))
     size = model.effects - local
-    evaluations = draws + _work.BOX * _LEAST_BOXES[scales]
-    work = _work.reduction(len(model.outcome), size) + evaluations * _work.marginal(local, size)
+    work = _work.reduction(len(model.outcome), size) + _work.BOX * _LEAST_BOXES[scales] * _work.marginal(local, size)
+    work += draws * (_work.diagonal(size) if may_be_diagonal(model) else _work.marginal(local, size))
     yield _Candidate(BoxEnvelope.method, work, lambda: BoxEnvelope(model, draws, budget))
 
 

@@ -120,6 +120,11 @@ def marginal(local: int, size: int) -> float:
     return local * ((20 + 3 * size) * _ELEMENT + size**2 * _MULTIPLY) + 2 * factorisation(size + 1)
 
 
+def diagonal(size: int) -> float:
+    """One proposal of a Gaussian model whose precision is diagonal."""
+    return (400 + 40 * size) * _ELEMENT + size**2 * _MULTIPLY
+
+
 def reduction(rows: int, size: int) -> float:
     """The sufficient statistics of a Gaussian model."""
     return rows * size * (10 * _ELEMENT + 4 * size * _MULTIPLY)
