@@ -36,6 +36,18 @@ def test_limits_and_weighted_points_match_the_closed_form():
     np.testing.assert_allclose(means, special.digamma(SHAPES), atol=0.2)
 
 
+@pytest.mark.parametrize(("size", "freedom"), [(1, None), (5, 2)])
+def test_tails_that_the_runs_do_not_reach_are_allowed_for(size, freedom):
+    runs = mc.importance.anneal(lambda x: -jnp.log1p(x * x).sum(), np.zeros(size), freedom=freedom, budget=1, seed=1)
+    found, truth = runs.log_evidence(estimate=True), size * math.log(math.pi)
+    assert truth - 0.6 < found.lower < truth < found.upper
+
+
+def test_an_improper_density_has_no_upper_end():
+    runs = mc.importance.anneal(lambda x: -jnp.log1p(x * x) / 2, 0.0, freedom=1, temperatures=20, seed=1)
+    assert runs.log_evidence(estimate=True).upper == math.inf
+
+
 def test_the_seed_alone_fixes_the_runs():
     options = {"freedom": 4, "runs": 50, "temperatures": 5, "seed": 2}
     with ThreadPoolExecutor(1) as pool:

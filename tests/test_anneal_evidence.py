@@ -51,6 +51,13 @@ def test_two_modes_are_annealed_once_on_request_and_reproducibly(monkeypatch):
 
 
 @pytest.mark.slow
+def test_cauchy_tails_are_reached_and_allowed_for():
+    posterior = by_chains(lambda x: -jnp.log1p(x * x).sum(), init=np.zeros(5), seed=0)
+    assert_finds(posterior, 5 * math.log(math.pi))
+    assert mc.importance.pareto_k(posterior._run.evidence.found[0]).upper < 0.6
+
+
+@pytest.mark.slow
 def test_a_funnel_keeps_its_jacobian():
     def funnel(x):
         return -(x[0] ** 2) / 18 - (x[1:] ** 2).sum() / 2 * jnp.exp(-x[0]) - 4.5 * x[0]

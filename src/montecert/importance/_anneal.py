@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from montecert.arrays import reals
 from montecert.certificate import Certificate
 from montecert.errors import InputError
-from montecert.importance._anneal_limits import evidence_certificate
+from montecert.importance._anneal_limits import evidence_certificate, without_noise
 from montecert.options import fraction, positive, seed_of, whole
 from montecert.pools import Place, checked_place, is_cluster
 from montecert.rounding import Floats
@@ -32,10 +32,14 @@ class Annealed:
     log_weights: Floats
     temperatures: Floats
     seed: int
+    # The rounding error of each log density, and a measure of the mass that no run reached.
+    _noise: Floats = field(default_factory=lambda: np.zeros(1), repr=False)
+    _far_share: float = field(default=0.0, repr=False)
 
     def log_evidence(self, *, confidence: float = 0.95, estimate: bool = False) -> Certificate:
         """A proved lower limit on the log of the integral, or with `estimate` an estimated interval."""
-        return evidence_certificate(self.log_weights, fraction(confidence, "confidence"), estimate=estimate)
+        log_weights, confidence = without_noise(self.log_weights, self._noise), fraction(confidence, "confidence")
+        return evidence_certificate(log_weights, confidence, estimate=estimate, far_share=self._far_share)
 
 
 def _numbers(value: ArrayLike, role: str) -> Floats:
@@ -89,7 +93,8 @@ def anneal(
             scheduler. It does not change the result.
     """
     from montecert.chains.engine import oracle_of
-    from montecert.densities import density_of
+    from montecert.densities import density_of, float64
+    from montecert.importance._anneal_checks import far_share, noise_at
     from montecert.importance.annealing import LANES, Path, pilot, run, settled
 
     if not callable(log_density):
@@ -104,7 +109,8 @@ def anneal(
         raise InputError(f"temperatures may be at most {_MOST_TEMPERATURES:,}, not {count:,}.")
     check_size(runs, origin.size)
     (stretch, log_volume), seed = _stretching(origin, _numbers(scale, "scale")), seed_of(seed)
-    flat = density_of(log_density, origin).log_density
+    with float64():
+        flat = density_of(log_density, origin).log_density
     target, cost = oracle_of(
         lambda point: flat(stretch(point)) + log_volume, origin.size, min(runs, LANES), portable=remote
     )
@@ -112,6 +118,8 @@ def anneal(
     with threadpool_limits(1, "blas"):
         tuned = pilot(path, min(max(runs, _FEWEST_PILOTS), _MOST_PILOTS), _MOST_STEPS, tuning)
         schedule = tuned.schedule(count) if count else settled(path, tuned, runs, budget, trials)
-        points, values, log_weights = run(path, schedule, runs, final, executor)
+        points, values, log_weights = found = run(path, schedule, runs, final, executor)
+        with np.errstate(all="ignore"):
+            checks = noise_at(path, found), far_share(path, found)
     ends = stretch(points.T).reshape(runs, *origin.shape)
-    return Annealed(ends, values - log_volume, log_weights, schedule.temperatures, seed)
+    return Annealed(ends, values - log_volume, log_weights, schedule.temperatures, seed, *checks)

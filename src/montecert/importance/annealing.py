@@ -16,11 +16,23 @@ from scipy.special import betaln, gammaln
 
 from montecert.chains.engine import advance, turning
 from montecert.errors import InputError
-from montecert.importance._anneal_limits import evidence_certificate
+from montecert.importance._anneal_limits import MOST_NOISE, evidence_certificate
 from montecert.pools import Place, pool_for
 from montecert.rounding import Floats, Integers
 
-__all__ = ["LANES", "Path", "Pilot", "Runs", "Schedule", "State", "evidence_certificate", "pilot", "run", "settled"]
+__all__ = [
+    "LANES",
+    "MOST_NOISE",
+    "Path",
+    "Pilot",
+    "Runs",
+    "Schedule",
+    "State",
+    "evidence_certificate",
+    "pilot",
+    "run",
+    "settled",
+]
 
 # The runs that a compiled program takes at once.
 LANES = 16
