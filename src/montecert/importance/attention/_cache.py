@@ -93,8 +93,8 @@ class Cache:
         self.length = 0
         self.keys = np.empty((blocks * BLOCK, keys.shape[1]), keys.dtype)
         self.values = np.empty((blocks * BLOCK, values.shape[1]), values.dtype)
-        # Any centre is valid, so the mean of some thousand rows will do.
-        self.centre: Floats = values[:: len(values) // 4096 | 1].astype(np.float64).mean(axis=0)
+        # Any centre is valid, but one that is off would pass for an output where the values cancel.
+        self.centre: Floats = values.mean(axis=0, dtype=np.float64)
         # The largest size of a key in each channel, and of any value.
         self.reach: Floats = np.zeros(keys.shape[1])
         self.value_reach = float(np.abs(self.centre).max())

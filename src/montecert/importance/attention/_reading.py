@@ -7,6 +7,7 @@ import numpy as np
 
 from montecert.errors import InputError
 from montecert.importance.attention._cache import Cache
+from montecert.importance.attention._input import Stored
 from montecert.rounding import FUNCTION_ERROR, MOST_ROUNDING, Floats, Integers, sum_error
 
 __all__ = ["MARGIN", "Reading", "norms", "read", "relative_error", "score_error"]
@@ -46,13 +47,19 @@ def score_error(cache: Cache, queries: Floats) -> Floats:
     return np.asarray(errors[..., None])
 
 
+def _taken(rows: Stored, columns: Integers) -> Floats:
+    """The rows at increasing `columns`. A stretch with no gap is not copied twice."""
+    first, last = columns[0], columns[-1]
+    return (rows[first : last + 1] if last - first < len(columns) else rows.take(columns, axis=0)).astype(np.float64)
+
+
 def read(cache: Cache, queries: Floats, columns: Integers, chances: Floats, anchors: Floats | None = None) -> Reading:
     """Weigh the keys at `columns` by exp(score) / chance. `chances` is (position, key), and 0 means not read."""
     rows = queries.reshape(-1, queries.shape[-1])
     pieces = [slice(start, start + _PIECE) for start in range(0, len(columns), _PIECE)]
     scores = np.empty((len(rows), len(columns)))
     for piece in pieces:
-        scores[:, piece] = rows @ cache.keys.take(columns[piece], axis=0).astype(np.float64).T
+        scores[:, piece] = rows @ _taken(cache.keys, columns[piece]).T
     shape = (*queries.shape[:2], -1)
     scores = scores.reshape(shape) + np.where(chances > 0, 0, -np.inf)[:, None]
     peaks = scores.max(axis=-1, keepdims=True)
@@ -64,7 +71,7 @@ def read(cache: Cache, queries: Floats, columns: Integers, chances: Floats, anch
     outputs, sizes = np.zeros((len(rows), len(cache.centre))), np.empty(len(columns))
     products = np.empty((len(rows), 0 if anchors is None else len(columns)))
     for piece in pieces:
-        values = cache.values.take(columns[piece], axis=0).astype(np.float64)
+        values = _taken(cache.values, columns[piece])
         outputs += flat_shares[:, piece] @ values
         sizes[piece] = norms(values)[:, 0]
         if anchors is not None:

@@ -27,6 +27,8 @@ _SPENT = 0.7
 _TICKETS = 2**16
 # The tilt may be this share of the rate. What it leaves covers the float32 rounding of the chances.
 _MOST_TILT = 0.95
+# A row that would read this share of its keys reads them all, which is quicker and cannot fail.
+_NEARLY_ALL = 0.9
 
 
 class Round(NamedTuple):
@@ -67,8 +69,10 @@ def first_rates(plan: Plan, budgets: Floats, miss: float) -> Floats:
     """Rates at which the first round's bound on the sum of terms is likely to meet `budgets`."""
     log_level = _log_level(miss, 0)
     rates = least = log_level / (_MOST_TILT * budgets)
-    for _ in range(4):
-        rates = np.maximum(least, rates * (_forecast(plan, rates, log_level)[1] / budgets) ** 1.4)
+    # The bound falls steeply as the last keys become certain, so steps that did not shrink would swing for ever.
+    for most in (8, 3, 1.8, 1.4, 1.2):
+        steps = (_forecast(plan, rates, log_level)[1] / budgets) ** 1.4
+        rates = np.maximum(least, rates * steps.clip(1 / most, most))
     return rates
 
 
@@ -80,6 +84,7 @@ def penalties(tilted: Floats, odds: Floats) -> Floats:
 def sample(cache: Cache, plan: Plan, rates: Floats, tickets: NDArray[np.uint16], miss: float, number: int) -> Round:
     """Read each key with a chance of at least rate * ceiling, and bound the error from the terms that were read."""
     levels = _levels(plan.ceilings, rates)
+    levels[levels[:, :: plan.stride].clip(max=_TICKETS).mean(axis=1) > _NEARLY_ALL * _TICKETS] = _TICKETS
     # A level that is not a number reads its key.
     chosen = ~(tickets > levels) & plan.visible | plan.pilot
     columns = np.flatnonzero(chosen.any(axis=0))
