@@ -50,8 +50,28 @@ def test_the_level_is_shared_between_the_listed_certificates():
     assert result.certificates["log_normaliser"].lower == pytest.approx(alone.lower, abs=1e-5)
 
 
+def test_a_table_that_may_stop_short_of_the_target_is_not_proved():
+    assert sample(stats.poisson(8).logpmf, np.ones(5), seed=0).grade == "assumed"
+    check(sample(stats.binom(4, 0.3), np.ones(5), seed=0), "proved", {"log_normaliser": 0})
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: sample(Finite(lambda index: index - np.logaddexp.reduce(index)), np.ones(100), seed=0),
+        lambda: sample(lambda x: -((x - x.mean()) ** 2), stats.norm(), seed=0),
+        lambda: sample(lambda x: -(x**2).sum(axis=0), stats.norm(np.zeros(256)), max_draws=256, seed=0),
+        lambda: sample(np.zeros(1000), expectations={"high": lambda index: index > index.mean()}, seed=0),
+        lambda: sample(Tilted(stats.norm(), lambda x: -abs(x / x.std()), log_likelihood_bound=0), seed=0),
+    ],
+)
+def test_a_function_of_the_whole_batch_is_refused(call):
+    with pytest.raises(mc.InputError, match="each point alone"):
+        call()
+
+
 def test_tolerance_by_quantity():
-    result = sample(lambda index: np.log(index + 1), [0.25] * 4, tolerance={"cost_factor": 0.005}, seed=0)
+    result = sample(Finite(lambda index: np.log(index + 1)), [0.25] * 4, tolerance={"cost_factor": 0.005}, seed=0)
     check(result, "proved", {"cost_factor": 1.2})
     assert 1.005 < result.certificates["cost_factor"].upper / result.certificates["cost_factor"].lower <= 1.005**2
 

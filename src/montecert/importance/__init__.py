@@ -4,27 +4,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from montecert.importance._accumulator import Accumulator
-from montecert.importance._bounds import Bounds
+from montecert.importance._bounds import Bounds as Bounds
 from montecert.importance._finite import Finite
 from montecert.importance._mixture import Tilted
 from montecert.importance._sampler import Weighted, sample
-from montecert.importance._sources import Batch, Source
+from montecert.importance._sources import Batch as Batch
+from montecert.importance._sources import Source as Source
 from montecert.importance._weights import cost_factor, expectation, log_normaliser, pareto_k
 
 if TYPE_CHECKING:
     from montecert.importance._anneal import Annealed, anneal
     from montecert.importance.attention import Attention, AttentionIndex, SampledAttention
 
+# `Batch`, `Bounds` and `Source` serve `mc.envelope`, and are not for users.
 __all__ = [
     "Accumulator",
     "Annealed",
     "Attention",
     "AttentionIndex",
-    "Batch",
-    "Bounds",
     "Finite",
     "SampledAttention",
-    "Source",
     "Tilted",
     "Weighted",
     "anneal",

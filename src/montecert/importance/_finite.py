@@ -11,7 +11,7 @@ from montecert.certificate import Hypothesis, Status
 from montecert.errors import InputError
 from montecert.importance._bounds import Bounds, flat, logs
 from montecert.importance._laws import Law, Table, is_law
-from montecert.importance._sources import Batch, LogFunction, Source, evaluated
+from montecert.importance._sources import Batch, LogFunction, Pointwise, Source, evaluated
 from montecert.options import whole
 from montecert.rounding import FUNCTION_ERROR, Floats, sum_error
 
@@ -47,9 +47,10 @@ def _table(proposal: Any, size: int) -> Table:
 class Clipped(Source):
     """Z = E min(w, c) + the sum of (mass - c chance)+, whose terms vanish unless the envelope's weight passes c."""
 
-    def __init__(self, target: Finite, proposal: Any) -> None:
+    def __init__(self, target: Finite, proposal: Any, hypotheses: tuple[Hypothesis, ...] = ()) -> None:
         # Where the masses are all known, they are their own envelope, and no function is kept.
         mass, self._mass = target.log_mass, None
+        mass = Pointwise(mass, "The log mass") if callable(mass) else mass
         if target.log_envelope is not None:
             if not callable(mass):
                 raise InputError("log_envelope applies only when log_mass is a function.")
@@ -67,9 +68,9 @@ class Clipped(Source):
         if (clip := whole(target.clip, "clip", 0)) >= size:
             raise InputError(f"clip must be less than the number of points, {size:,}, not {clip:,}.")
         self._envelope = envelope.astype(np.float64)
-        self._clip(clip, log_chances)
+        self._clip(clip, log_chances, hypotheses)
 
-    def _clip(self, clip: int, log_chances: Floats) -> None:
+    def _clip(self, clip: int, log_chances: Floats, given: tuple[Hypothesis, ...]) -> None:
         size, live = len(log_chances), self._envelope > -math.inf
         ceilings = np.subtract(self._envelope, log_chances, out=np.full(size, -np.inf), where=live)
         rank = size - 1 - max(clip, int(np.isposinf(ceilings).sum()))
@@ -82,6 +83,7 @@ class Clipped(Source):
         if bound == -math.inf:
             raise InputError("The target has no finite log mass: at least one point must have a positive one.")
         hypotheses = [
+            *given,
             self._table.hypothesis,
             Hypothesis("no log mass exceeds the envelope", Status.DECLARED)
             if self._mass is not None

@@ -95,7 +95,7 @@ class Table:
     """A law on 0, 1, 2, ..., in proportion to the given chances."""
 
     hypothesis = Hypothesis("the proposal's draws are independent and follow its table", Status.CHECKED)
-    space, lower = "discrete, of shape ()", 0
+    space, lower, everywhere = "discrete, of shape ()", 0, False
 
     def __init__(self, chances: ArrayLike) -> None:
         given = flat(chances, "A proposal that is no SciPy distribution").astype(np.float64)
@@ -103,7 +103,7 @@ class Table:
             raise InputError("The proposal's chances must be finite, not negative and not all zero. They are not logs.")
         given, self.upper = given / given.max(), len(given) - 1
         cumulative = np.cumsum(given)
-        self._cumulative, self.everywhere = cumulative / cumulative[-1], bool(given.all())
+        self._cumulative = cumulative / cumulative[-1]
         with np.errstate(divide="ignore"):
             self.log_chances = np.log(given) - np.log(given.sum())
 

@@ -27,13 +27,15 @@ _LARGEST = 1e60
 
 def _weakest(tests: Iterable[Callable[[float], bool]], far: float, near: float, count: float) -> float:
     """The candidate nearest to `near` that every test rejects. It is quickest if the weakest test comes first."""
-    step = math.copysign(1 / math.sqrt(count), far - near)
+    reach = error = math.copysign(1 / math.sqrt(count), far - near)
     for is_rejected in tests:
         # The answer is seldom many standard errors away, so a bracket is sought outward from `near`.
-        inner, reach = near, step
+        inner = near
         while near != far and not is_rejected(near):
             inner, near, reach = near, far if abs(reach) >= abs(far - near) else near + reach, 4 * reach
-        near = last_rejected(is_rejected, near, inner, abs(step) / 200)
+        near = last_rejected(is_rejected, near, inner, abs(error) / 60)
+        # Later tests move it by little.
+        reach = error / 16
     return near
 
 
@@ -84,15 +86,16 @@ class Limits:
 
     def cost(self, miss: float) -> tuple[float, float]:
         """The interval for C."""
-        values, masses, bins, partners = self.atoms
-        normalisers, miss = self.normaliser(_SIDE_SHARE * miss), (1 - _SIDE_SHARE) * miss
+        values, masses, _, partners = self.atoms
+        mean, square = (float(masses @ power / masses.sum()) for power in (values, values**2))
+        # Bins this wide add to the variance a small part of its standard error, and save most of the work.
+        width = math.sqrt(max(square - mean**2, 1e-16) / math.sqrt(masses.sum())) / 3
+        bins = np.unique(np.minimum(values, partners) // width, return_inverse=True)[1]
+        coarse = replace(self, atoms=coarsened(bins, values, masses))
+        normalisers, miss = coarse.normaliser(_SIDE_SHARE * miss), (1 - _SIDE_SHARE) * miss
         if not normalisers[0]:
             return 1.0, self.ratio
-        mean, square = (float(masses @ power / masses.sum()) for power in (values, values**2))
         estimate, ceiling = max(1.0, square / mean**2), min(self.ratio, self.weight / normalisers[0])
-        # Weights far below Z share one bin. That saves most of the work, and costs little of the width.
-        slight = np.maximum(values, partners) < normalisers[0] / masses.sum() ** 0.25 / 2
-        coarse = replace(self, atoms=coarsened(np.where(slight, bins.max(), bins), values, masses))
         if ceiling == math.inf:
             return coarse._least_cost(estimate, mean / square, normalisers[0], miss), ceiling
         lower = coarse._least_cost(min(estimate, ceiling), mean / square, normalisers[0], miss / 2)

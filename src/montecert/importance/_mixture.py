@@ -10,7 +10,7 @@ from montecert.certificate import Hypothesis, Status
 from montecert.errors import InputError
 from montecert.importance._bounds import Bounds, finite
 from montecert.importance._laws import Law
-from montecert.importance._sources import Batch, LogFunction, Source, evaluated
+from montecert.importance._sources import Batch, LogFunction, Pointwise, Source, evaluated
 from montecert.options import fraction
 from montecert.rounding import FUNCTION_ERROR
 
@@ -55,6 +55,7 @@ class Mixture(Source):
             self._likelihood, self._ceiling, proof = proved_ceiling(self._likelihood, prior)
             hypotheses += proof
         else:
+            self._likelihood = Pointwise(self._likelihood, "The log likelihood")
             self._ceiling = finite(target.log_likelihood_bound, "log_likelihood_bound")
             hypotheses.append(Hypothesis(f"the log likelihood never exceeds {self._ceiling:.15g}", Status.DECLARED))
         bound = self._ceiling - (math.log(self._share) if law else 0.0)

@@ -45,8 +45,9 @@ def pareto_certificate(kept: Floats, count: int, confidence: float) -> Certifica
     shape = _shape(excesses := _excesses(kept, count))
     lower, upper = -math.inf, math.inf
     if shape < math.inf:
-        # The estimate's variance is (1 + k)^2 / size only for k > -1/2.
-        radius = -float(ndtri((1 - confidence) / 2)) * max(1 + shape, 0.5) / math.sqrt(len(excesses))
+        # The prior's pull is a bias. Without it, log(1 + k) has the variance 1 / size, which is too small for k < 0.
+        pull, reach = (shape - 0.5) * _PRIOR_COUNT / len(excesses), -float(ndtri((1 - confidence) / 2))
+        radius = abs(pull) + max(1 + shape + pull, 1) * math.expm1(reach / math.sqrt(len(excesses)))
         lower, upper = shape - radius, shape + radius
     tail = Hypothesis("the largest weights follow a generalised Pareto law", Status.APPROXIMATE)
     return Certificate("pareto_k", lower, upper, confidence, "the normal limit of the fitted tail shape", (tail,))

@@ -13,17 +13,29 @@ from numpy.typing import ArrayLike
 from scipy.special import logsumexp, softmax
 
 from montecert.arrays import reals
-from montecert.certificate import Certificate, Grade, grade_of
+from montecert.certificate import Certificate, Grade, Hypothesis, Status, grade_of
 from montecert.errors import InputError
 from montecert.importance._accumulator import Accumulator
 from montecert.importance._finite import Clipped, Finite
 from montecert.importance._laws import is_law
 from montecert.importance._mixture import Mixture, Tilted
-from montecert.importance._sources import BATCH, Batch, LogFunction, Plain, Points, Source, called, log_density_of
+from montecert.importance._sources import (
+    BATCH,
+    Batch,
+    LogFunction,
+    Plain,
+    Points,
+    Pointwise,
+    Source,
+    called,
+    log_density_of,
+    mapped,
+)
 from montecert.options import chosen, fraction, positive, seed_of, whole
 from montecert.rounding import Floats, Reals
 
 _FIRST_LOOK, _GROWTH = 256, 1.25
+_WITHIN = Hypothesis("the target has no mass outside the points that the proposal lists", Status.DECLARED)
 
 type Expectation = Callable[[Any], ArrayLike] | tuple[Callable[[Any], ArrayLike], float, float]
 
@@ -67,10 +79,11 @@ def _source(target: Any, proposal: Any, ratio_bound: float | None, log_weight_bo
     if is_law(target) or callable(target):
         if proposal is None:
             raise InputError("A density needs a proposal. For a model that has an exact route, use mc.envelope.")
-        target = log_density_of(target, proposal) if is_law(target) else target
+        function, covered = log_density_of(target, proposal) if is_law(target) else (target, False)
         if declares or is_law(proposal):
-            return Plain(target, proposal, ratio_bound, log_weight_bound)
-        return Clipped(Finite(target), proposal)
+            return Plain(function, proposal, ratio_bound, log_weight_bound)
+        # Nothing shows that a bare function has no mass past the table's end.
+        return Clipped(Finite(function), proposal, () if covered else (_WITHIN,))
     if declares:
         raise InputError("This target has its own bound. ratio_bound and log_weight_bound apply only to a function.")
     if isinstance(target, Source):
@@ -93,12 +106,6 @@ def _precision() -> AbstractContextManager[None]:
     return float64()
 
 
-def _mapped(operation: Callable[..., Any], *points: Any) -> Points:
-    if isinstance(points[0], dict):
-        return {name: operation(*(one[name] for one in points)) for name in points[0]}
-    return np.asarray(operation(*points))
-
-
 class _Run:
     """Feeds a source's draws to an accumulator, and keeps the first of them."""
 
@@ -106,10 +113,10 @@ class _Run:
         ranges: dict[str, Any] = {}
         self._functions, self._source, self._keep = dict[str, Any](), source, keep
         for name, one in expectations.items():
-            self._functions[name], *ends = one if isinstance(one, tuple | list) and one else (one,)
-            if not callable(self._functions[name]):
+            function, *ends = one if isinstance(one, tuple | list) and one else (one,)
+            if not callable(function):
                 raise InputError(f"{name!r} must be an event's function, or (function, least, greatest).")
-            ranges[name] = ends or None
+            self._functions[name], ranges[name] = Pointwise(function, repr(name)), ends or None
         self.accumulator = Accumulator.under(source.bounds, 1 - (1 - confidence) / (2 + len(ranges)), ranges)
         self._kept, self._log_exact, self._exact_means = list[Batch](), -math.inf, dict.fromkeys(ranges, 0.0)
         if exact := source.exact:
@@ -122,7 +129,7 @@ class _Run:
         for name, function in self.accumulator.functions.items():
             values[name] = np.full(len(batch.log_weights), function.low)
             if len(live):
-                found = called(self._functions[name], _mapped(lambda array: array[live], batch.points), repr(name))
+                found = called(self._functions[name], mapped(lambda array: array[live], batch.points), repr(name))
                 values[name][live] = function.checked(found, len(live))
         return values
 
@@ -141,10 +148,10 @@ class _Run:
             accumulator.record(log_weights, values)
 
     def kept(self) -> Batch:
-        points = _mapped(lambda *arrays: np.concatenate(arrays)[: self._keep], *(one.points for one in self._kept))
+        points = mapped(lambda *arrays: np.concatenate(arrays)[: self._keep], *(one.points for one in self._kept))
         log_weights = np.concatenate([one.log_weights for one in self._kept], dtype=np.float64)[: self._keep]
         if exact := self._source.exact:
-            points = _mapped(lambda *arrays: np.concatenate(arrays), points, exact.points)
+            points = mapped(lambda *arrays: np.concatenate(arrays), points, exact.points)
             log_weights = np.concatenate([log_weights, exact.log_weights + math.log(len(log_weights))])
         return Batch(points, log_weights)
 

@@ -44,6 +44,13 @@ class Source(ABC):
         """`count` fresh draws."""
 
 
+def mapped(operation: Callable[..., Any], *points: Any) -> Points:
+    """The operation on arrays of points, or on each variable of dicts of them."""
+    if isinstance(points[0], dict):
+        return {name: operation(*(one[name] for one in points)) for name in points[0]}
+    return np.asarray(operation(*points))
+
+
 def unbatched(role: str, count: int, shape: tuple[int, ...]) -> InputError:
     """The refusal of a function that does not give one number for each point."""
     return InputError(
@@ -57,9 +64,36 @@ def called(function: LogFunction, points: Points, role: str) -> ArrayLike:
     try:
         with np.errstate(all="ignore"):
             return function(points)
+    except InputError:
+        raise
     except (TypeError, ValueError, LookupError) as error:
         cause = printable(f"{type(error).__name__}: {error}".splitlines()[0])
         raise InputError(f"{role} gets many points, along the first axis, and failed on them with {cause}") from error
+
+
+class Pointwise:
+    """A user's function. Its first batch is tried again with half its points replaced, which must not move the rest."""
+
+    def __init__(self, function: LogFunction, role: str) -> None:
+        self._function, self._role, self._checked = function, role, False
+
+    def __call__(self, points: Any) -> ArrayLike:
+        if self._checked:
+            return self._function(points)
+        count = len(next(iter(points.values())) if isinstance(points, dict) else points)
+        found = reals(self._function(mapped(np.copy, points)), self._role)
+        if count < 4 or found.shape != (count,):
+            return found
+        # The shape stays, so that nothing is compiled again.
+        kept = np.where(np.arange(count) < count // 2, np.arange(count), found.argmax())
+        again = self._function(mapped(lambda array: array[kept], points))
+        if not np.allclose(found[kept], again, 1e-4, 1e-4, equal_nan=True):
+            raise InputError(
+                f"{self._role} must treat each point alone, but its value at one changed with the others in the batch. "
+                "Do not sum, centre or normalise along the first axis, and use no random numbers."
+            )
+        self._checked = True
+        return found
 
 
 def evaluated(function: LogFunction, points: NDArray[Any], role: str) -> Reals:
@@ -79,13 +113,13 @@ def evaluated(function: LogFunction, points: NDArray[Any], role: str) -> Reals:
     return values
 
 
-def log_density_of(target: Any, proposal: Any) -> LogFunction:
-    """The log density of a target that is a distribution, unless the proposal is seen not to cover it."""
+def log_density_of(target: Any, proposal: Any) -> tuple[LogFunction, bool]:
+    """The log density of a target that is a distribution, and whether the proposal's range is known to hold it."""
     law, other = Law(target, "target"), proposal_of(proposal)
     law.check_space(other)
     if law.known and ((law.lower < other.lower) | (law.upper > other.upper)).any():
         raise InputError("The target reaches past the proposal's support, so part of its mass would never be drawn.")
-    return law.log_density
+    return law.log_density, law.known
 
 
 class Plain(Source):
@@ -94,7 +128,7 @@ class Plain(Source):
     def __init__(
         self, log_target: LogFunction, proposal: Any, ratio_bound: float | None, log_weight_bound: float | None
     ) -> None:
-        self._target, self._law = log_target, proposal_of(proposal)
+        self._target, self._law = Pointwise(log_target, "The log target"), proposal_of(proposal)
         status = Status.CHECKED if self._law.everywhere else Status.DECLARED
         covers = Hypothesis("the proposal is positive wherever the target is", status)
         self.bounds = declared(ratio_bound, log_weight_bound, self._law.hypothesis, covers)
