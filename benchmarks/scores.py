@@ -43,7 +43,7 @@ def counts():
         seconds = time.perf_counter() - start
         planned, counted = posterior.plan.gradients, posterior.gradient_evaluations / draws
         problem = Problem(1 / condition, 1, dimension, "total_variation", 1e-3, 0, ())
-        lemma = plan_proximal(problem, "lemma", folded=False).gradients
+        lemma = plan_proximal(problem, "lemma", folded=False, tuned=False).gradients
         fit = stats.kstest((posterior.draws["x"][0] @ standardise).ravel(), "norm").pvalue
         print(
             f"| {dimension} | {condition} | {draws:,} | {planned:,.0f} | {counted:,.0f} | {planned / counted:.1%} "

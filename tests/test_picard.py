@@ -15,6 +15,7 @@ from scipy import stats
 from scipy.optimize import brentq
 
 import montecert as mc
+from montecert.chains.scores._bounds import folded_theta, sharp_bound
 from montecert.chains.scores._picard import run_picard
 from montecert.chains.scores._picard_phase import Frame, Queries, proximal_point, weights
 from montecert.chains.scores._picard_plan import Stage, schedule
@@ -84,10 +85,10 @@ def test_the_recursion_keeps_gaussians_within_a_quarter_of_the_tolerance(excess,
     ratio = np.exp(np.abs(np.log(curvatures * recursion_variance(curvatures, stages))).max())
     crossing = dimension * math.log(ratio) / (1 - 1 / ratio)
     assert stats.chi2.cdf(crossing, dimension) - stats.chi2.cdf(crossing / ratio, dimension) <= tolerance / 4
-    logarithm = 2 + math.log(math.sqrt(2) * condition * dimension / tolerance)
-    last_pull = 1024 * (math.sqrt(dimension * logarithm) + logarithm)
-    assert stages[-1].pull < last_pull <= stages[-1].next_pull
-    assert len(stages) <= 8 * math.log(math.e * condition * last_pull)
+    last_pull = stages[-1].next_pull
+    theta = folded_theta(1 / condition, 1, (1 + 1 / condition) / 2, 1 / last_pull)
+    assert sharp_bound(theta, dimension).total_variation <= tolerance / 4
+    assert len(stages) <= 8 * math.log(math.e * condition * (1 + last_pull))
     assert max(stage.length for stage in stages) ** 2 < 0.25
 
 

@@ -19,6 +19,10 @@ def problem(condition, dimension, tolerance=1e-3, metric="total_variation", star
     return Problem(1 / condition, 1.0, dimension, metric, tolerance, start_gradient, ())
 
 
+def plain(*arguments):
+    return plan_proximal(problem(*arguments), tuned=False)
+
+
 def plan(condition, dimension, **options):
     return mc.plan_score(strong_convexity=1 / condition, smoothness=1, dimension=dimension, **options)
 
@@ -61,17 +65,17 @@ def test_a_given_plan_is_checked():
 
 
 def test_planned_values():
-    lemma = plan_proximal(problem(2, 10), "lemma", folded=False)
+    lemma = plan_proximal(problem(2, 10), "lemma", folded=False, tuned=False)
     assert (lemma.step_size, lemma.steps) == (pytest.approx(0.00846193, rel=1e-6), 1866)
-    assert plan(2, 10).certificate.upper == pytest.approx(9.7611e-4, rel=1e-5)
+    assert plain(2, 10).certificate.upper == pytest.approx(9.7611e-4, rel=1e-5)
     for found, theta, step_size, steps in [
-        (plan(2, 10), 0.0335873, 0.149404, 110),
-        (plan(10, 100), 0.0115973, 0.0261423, 3688),
-        (plan(10, 100, wasserstein=1e-2 * math.sqrt(10)), 0.0109515, 0.0246667, 3255),
+        (plain(2, 10), 0.0335873, 0.149404, 110),
+        (plain(10, 100), 0.0115973, 0.0261423, 3688),
+        (plain(10, 100, 1e-2 * math.sqrt(10), "wasserstein"), 0.0109515, 0.0246667, 3255),
     ]:
         assert (found.theta, found.step_size) == pytest.approx((theta, step_size), rel=5e-6)
         assert found.steps == steps
-    assert [plan(10, 100, total_variation=one).steps for one in (1e-2, 1e-6, 1e-9)] == [2486, 8191, 13891]
+    assert [plain(10, 100, one).steps for one in (1e-2, 1e-6, 1e-9)] == [2486, 8191, 13891]
 
 
 @pytest.mark.parametrize(
@@ -87,11 +91,12 @@ def test_planned_values():
 )
 def test_planned_gradients(dimension, condition, counts):
     plans = [
-        plan_proximal(problem(condition, dimension), bound, folded=folded)
+        plan_proximal(problem(condition, dimension), bound, folded=folded, tuned=False)
         for bound in ("lemma", "sharp")
         for folded in (False, True)
     ]
     assert [round(one.gradients) for one in plans] == counts
+    assert 0.95 * counts[-1] < plan(condition, dimension).gradients < min(counts[-1], counts[0] / 7)
 
 
 def test_a_nearly_gaussian_target_takes_one_call():
@@ -106,13 +111,14 @@ def test_the_certificate_names_its_bound():
     assert "sharp" in plan(2, 10).certificate.theorem
     assert "lemma" in plan(2, 10, bound="lemma").certificate.theorem
     assert plan(2, 10).certificate.grade == "assumed"
-    assert "110 steps" in str(plan(2, 10))
+    assert "109 steps" in str(plan(2, 10))
 
 
 def test_a_w2_tolerance_is_in_the_targets_units():
     wide = mc.plan_score(strong_convexity=1e-5, smoothness=1e-4, dimension=100, wasserstein=math.sqrt(10))
-    assert (wide.steps, wide.certificate.quantity) == (3255, "wasserstein")
-    assert wide.step_size == pytest.approx(246.667, rel=1e-5)
+    narrow = plan(10, 100, wasserstein=1e-2 * math.sqrt(10))
+    assert (wide.steps, wide.certificate.quantity) == (narrow.steps, "wasserstein")
+    assert wide.step_size == pytest.approx(1e4 * narrow.step_size, rel=1e-9)
 
 
 @settings(max_examples=40)

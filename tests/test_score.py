@@ -55,9 +55,10 @@ def test_the_result(posterior):
 
 def test_a_seed_fixes_the_draws_on_any_number_of_cores(posterior, monkeypatch):
     monkeypatch.setattr("montecert.runs._score_run.cores", lambda: 1)
+    monkeypatch.setattr("montecert.progress._PAUSE", 0)
     lines = []
     np.testing.assert_array_equal(run(progress=lines.append).draws["x"], posterior.draws["x"])
-    assert lines[0].startswith("10% of")
+    assert (lines[0].done < 100, lines[-1]) == (True, "400 of 400 draws")
     assert not np.isin(run(seed=1).draws["x"], posterior.draws["x"]).any()
 
 
@@ -77,11 +78,12 @@ def test_no_random_word_is_used_twice(options, monkeypatch):
     assert sizes == ({4, 16} if options.get("method") == "picard" else {4})
 
 
-def test_an_interrupt_stops_every_chunk():
+def test_an_interrupt_stops_every_chunk(monkeypatch):
     def interrupt(line):
         lines.append(line)
         raise KeyboardInterrupt
 
+    monkeypatch.setattr("montecert.progress._PAUSE", 0)
     lines = []
     with pytest.raises(KeyboardInterrupt):
         run(progress=interrupt)
@@ -262,6 +264,20 @@ def test_minibatches():
     assert {one.grade for one in result.certificates} == {"estimated"}
     # The noise rules out the single call that full gradients would take.
     assert result.plan.steps > mc.plan_score(strong_convexity=low, smoothness=high, dimension=2).steps == 1
+
+
+def test_minibatches_keep_a_rare_large_row():
+    design = np.r_[np.ones(19_999), 250.0]
+    precision = design @ design
+    score = mc.Minibatch(lambda x, row: -row * row * x, design, batch_size=4)
+    result = run(score, init=0.0, strong_convexity=precision / 4, smoothness=precision * 1.01, draws=2000)
+    assert result.draws["x"].var() * precision == pytest.approx(1, abs=0.1)
+
+
+def test_a_score_that_is_no_gradient_is_refused():
+    # Every pair of points passes the check of these constants.
+    with pytest.raises(mc.InputError, match="closed loop"):
+        run(lambda x: -np.array([[1, 0.3], [0, 1]]) @ x, strong_convexity=0.5, smoothness=1.5)
 
 
 def rows(data=(1.0, 2.0, 3.0), batch_size=2):

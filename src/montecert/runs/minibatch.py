@@ -17,6 +17,7 @@ from montecert.chains.scores.engine import Score
 from montecert.densities import Density, trace
 from montecert.errors import InputError
 from montecert.options import whole
+from montecert.rounding import Floats, Integers
 from montecert.runs._score_target import flattened
 
 __all__ = ["Minibatch"]
@@ -26,7 +27,9 @@ NOISY = Hypothesis(
 )
 # The proposal's variance times the estimate's is held to this, so that the noise gives W a deviation under 0.3.
 _NOISE_ALLOWED = 0.016
-_PILOT = 128
+# The points at which the noise is measured, and those of them at which every row's size is.
+_PILOT, _SIZING = 128, 16
+_NOT_FINITE = "The minibatch score is NaN or infinite near the mode."
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +62,17 @@ def _column(given: Any) -> np.ndarray:
     return array.astype(np.float64) if array.dtype.kind == "f" else array
 
 
+def _slots(sizes: Floats) -> tuple[Integers, Floats]:
+    """Rows to pick from evenly, the large ones listed more often, and one over each row's chance.
+
+    A rare large row would give rare large estimates, which a pilot misses and clipping removes.
+    """
+    if not np.isfinite(sizes).all():
+        raise InputError(_NOT_FINITE)
+    counts = 1 + (4 * sizes / (sizes.mean() or 1)).astype(np.intp)
+    return np.repeat(np.arange(len(sizes)), counts), counts.sum() / counts
+
+
 class Rows:
     """A `Minibatch` as functions of a flat position."""
 
@@ -70,7 +84,7 @@ class Rows:
             raise InputError(f"The arrays of a Minibatch must have one number of rows, not {counts}.")
         if self._size > counts[0]:
             raise InputError(f"batch_size={self._size:,} is more than the {counts[0]:,} rows of data.")
-        self._count, prior = counts[0], minibatch.prior_score
+        prior = minibatch.prior_score
         self._each = jax.vmap(flattened(minibatch.row_score, layout, init), (None, 0))
         self._prior = jnp.zeros_like if prior is None else flattened(prior, layout, init)
 
@@ -81,25 +95,31 @@ class Rows:
     def estimated(self, score: Score, generator: np.random.Generator) -> tuple[Score, float]:
         """The estimate with its control variate at `score.start`, and the longest step that its noise allows."""
         dimension, mode = score.dimension, score.start
-        control = np.asarray(jax.jit(self._each)(mode, self._data))
-
-        def estimate(inputs: Array) -> Array:
-            position, picks = inputs[:dimension], (self._count * inputs[dimension:]).astype(int)
-            rows, known = jax.tree.map(
-                lambda column: jnp.take(column, picks, axis=0, mode="clip"), (self._data, control)
-            )
-            change = (self._each(position, rows) - known).mean(axis=0)
-            return self._prior(position) + control.sum(axis=0) + self._count * change
-
-        graph = trace(estimate, (dimension + self._size,))
+        each = jax.jit(self._each)
+        control = np.asarray(each(mode, self._data))
         # These points are spread at least as widely as the target.
         points = mode[:, None] + generator.standard_normal((dimension, _PILOT)) / math.sqrt(score.strong_convexity)
+        squares = sum(np.square(np.asarray(each(one, self._data)) - control).sum(axis=1) for one in points.T[:_SIZING])
+        slots, factors = _slots(np.sqrt(squares))
+
+        def estimate(inputs: Array) -> Array:
+            position, picks = (
+                inputs[:dimension],
+                jnp.take(slots, (len(slots) * inputs[dimension:]).astype(int), mode="clip"),
+            )
+            rows, known, factor = jax.tree.map(
+                lambda column: jnp.take(column, picks, axis=0, mode="clip"), (self._data, control, factors)
+            )
+            change = (factor[:, None] * (self._each(position, rows) - known)).mean(axis=0)
+            return self._prior(position) + control.sum(axis=0) + change
+
+        graph = trace(estimate, (dimension + self._size,))
         inputs = np.vstack([np.repeat(points, 2, axis=1), generator.random((self._size, 2 * _PILOT))])
         with ThreadPoolExecutor(1) as pool:
             (pairs,) = Batched(graph, pool, 2 * _PILOT)(inputs, [], 1)
         variance = float(np.square(pairs[:, ::2] - pairs[:, 1::2]).sum()) / (2 * _PILOT)
         if not math.isfinite(variance):
-            raise InputError("The minibatch score is NaN or infinite near the mode.")
+            raise InputError(_NOT_FINITE)
         # The fold already adds this much to the proposal's precision.
         precision = variance / _NOISE_ALLOWED - (score.strong_convexity + score.smoothness) / 2
         return replace(score, graph=graph, batch_size=self._size), 1 / precision if precision > 0 else math.inf

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,12 +11,15 @@ import numpy as np
 from jax import Array
 
 from montecert.chains.scores._score import CANCELLATION, Field, Score
+from montecert.errors import InputError
 from montecert.rounding import Floats
 
 # The descent ends about this many standard deviations from the mode.
 _NEAR = 1e-4
 # The length of a probe, in the target's least standard deviation.
 _PROBE = 0.1
+# The sides of the loop around which the score is integrated.
+_SIDES = 128
 
 
 def _query(field: Field, point: Array, earlier: Array, earlier_gradient: Array) -> tuple[Array, Array]:
@@ -49,6 +53,27 @@ def _probe(program: Callable[..., Any], score: Score, point: Floats, gradient: F
     return count
 
 
+def _check_curl(program: Callable[..., Any], score: Score, point: Floats, gradient: Floats) -> int:
+    """Refuse a score that does work around a closed loop, as no gradient can, and return the gradients spent."""
+    if score.dimension == 1:
+        return 0
+    plane = np.linalg.qr(np.random.default_rng(0).standard_normal((score.dimension, 2)))[0]
+    angles, high = np.linspace(0, math.tau, _SIDES + 1), score.smoothness
+    corners = np.array([np.cos(angles), np.sin(angles)]) / math.sqrt(high)
+    work, side = 0.0, math.tau / _SIDES / math.sqrt(high)
+    for first, second in pairwise(corners.T):
+        middle = point + plane @ (first + second)[:, None] / 2
+        work += (np.asarray(program(middle, point, gradient)[0]) - gradient)[:, 0] @ plane @ (second - first)
+    # On each side the midpoint rule errs by at most a quarter of smoothness times the squared length.
+    rounding = CANCELLATION * (high * np.linalg.norm(point) + np.linalg.norm(gradient))
+    if abs(work) > _SIDES * side * (high * side / 4 + rounding):
+        raise InputError(
+            "The score is not the gradient of any function with this smoothness: its integral around a closed loop "
+            "is not zero. Compare it with jax.grad of the log density, and look for a missing transpose."
+        )
+    return _SIDES
+
+
 def descend(score: Score, pull: float = 0.0) -> tuple[Score, int]:
     """The score with its start moved by Nesterov's method, and the gradients that this took.
 
@@ -75,5 +100,5 @@ def descend(score: Score, pull: float = 0.0) -> tuple[Score, int]:
         gradient, evidence = map(np.asarray, program(point, earlier, gradient))
         score.judge(evidence)
         count += 1
-    count += _probe(program, score, point, gradient, high / low)
+    count += _probe(program, score, point, gradient, high / low) + _check_curl(program, score, point, gradient)
     return replace(score, start=point[:, 0], start_gradient=float(np.linalg.norm(gradient))), count

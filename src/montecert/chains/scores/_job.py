@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from montecert.chains.scores._split_mix import Stream
+from montecert.progress import Meter
 from montecert.rounding import Floats
 
 
@@ -26,15 +27,17 @@ class Job:
     _stopped: threading.Event = field(default_factory=threading.Event)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
+    def __post_init__(self) -> None:
+        self._meter = Meter(self.progress)
+
     def spend(self, gradients: int) -> None:
         """Count gradients. A chunk calls this between short blocks of work, and stops here if the run has ended."""
         if self._stopped.is_set():
             raise CancelledError
         with self._lock:
-            before = int(10 * self.gradients / self.expected)
             self.gradients += gradients
-            if before < (tenths := int(10 * self.gradients / self.expected)) < 10:
-                self.progress(f"{10 * tenths}% of about {self.expected:,.0f} gradients")
+            # Chains run side by side, so their work is told as the number of draws that it is worth.
+            self._meter(min(int(self.draws * self.gradients / self.expected), self.draws - 1), self.draws)
 
     def run(self, chunk: Callable[[Stream], Floats], dimension: int, size: int) -> Floats:
         """All the draws, one in each column. `chunk` makes `size` of them, and any spare ones at the end are unused."""
@@ -57,4 +60,5 @@ class Job:
             self._stopped.set()
             for future in pending:
                 future.cancel()
+        self._meter(self.draws, self.draws)
         return points

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from montecert.certificate import Hypothesis, Status
+from montecert.chains.scores._bounds import LEAST_THETA, boundary, sharp_bound
 from montecert.chains.scores._plan import Plan, Problem
 
 NODES = 3
@@ -17,6 +18,8 @@ _LEAST_BLUR = 0.2
 # On a Gaussian, a stage's variance is too high by a share of about length³ / 4. These factors on the cube keep any
 # Gaussian within 0.8 of a tolerance in W2, and within a quarter of one in total variation.
 _ALONE, _IN_RECURSION = 2.5, 10
+# The shares of the budget that no stage gets. Without them, a lone stage would come near half of the tolerance.
+_SPARE = 3
 _CALIBRATED = Hypothesis("phase lengths and counts calibrated on Gaussians suit this target", Status.APPROXIMATE)
 
 
@@ -73,9 +76,9 @@ def _stage(pull: float, condition: float, dimension: int, accuracy: float, facto
 
 
 def schedule(condition: float, last_pull: float, stage: Callable[[float, float], Stage]) -> list[Stage]:
-    """The stages, until the pull reaches `last_pull`. `stage` takes a pull and its condition number."""
+    """The stages, until the pull passes `last_pull`. `stage` takes a pull and its condition number."""
     stages, pull = [], 0.0
-    while pull < last_pull:
+    while pull <= last_pull:
         stages.append(stage(pull, (1 + pull) / (1 / condition + pull)))
         pull = stages[-1].next_pull
     return stages
@@ -84,10 +87,11 @@ def schedule(condition: float, last_pull: float, stage: Callable[[float, float],
 def _recursion(condition: float, dimension: int, total_variation: float) -> list[Stage]:
     # By Pinsker's inequality, the square of this is the budget for the Kullback-Leibler divergence.
     root_budget = math.sqrt(2) * total_variation
-    logarithm = 2 + math.log(2 * condition * dimension) - math.log(root_budget)
-    last_pull = 1024 * (math.sqrt(dimension * logarithm) + logarithm)
+    # The oracle takes over once its own bound is a quarter of the tolerance.
+    theta = boundary(lambda theta: 4 * sharp_bound(theta, dimension).total_variation <= total_variation, LEAST_THETA, 1)
+    last_pull = (1 - 1 / condition) / 2 / theta
     rough = schedule(condition, last_pull, lambda pull, condition: _stage(pull, condition, dimension, math.inf))
-    total = sum(stage.condition for stage in rough)
+    total = _SPARE + sum(stage.condition for stage in rough)
 
     def stage(pull: float, condition: float) -> Stage:
         # An error e in W2 costs e² / (2 blur) of the budget, and the dearer stages get the larger shares.

@@ -18,6 +18,9 @@ from montecert.chains.scores._bounds import (
 from montecert.chains.scores._plan import Plan, Problem
 from montecert.errors import InputError
 
+# Steps grow with the log of the tolerance left to mixing, but only with the root of the log of the rest.
+_MIXING_SHARE = 0.7
+
 
 @dataclass(frozen=True)
 class ProximalPlan(Plan):
@@ -66,26 +69,31 @@ def _start_distance(problem: Problem) -> float:
 
 
 def plan_proximal(
-    problem: Problem, bound: str = "sharp", *, folded: bool = True, largest_step: float = math.inf
+    problem: Problem, bound: str = "sharp", *, folded: bool = True, tuned: bool = True, largest_step: float = math.inf
 ) -> ProximalPlan:
-    """The longest step at which clipping takes half of the tolerance, and the steps that mixing needs for the rest."""
+    """The longest step at which clipping keeps to its share of the tolerance, and the steps that mixing then needs.
+
+    With `folded` and `tuned` off it is the plain plan that benchmarks compare with, whose shares are halves.
+    """
     low, high, tolerance = problem.strong_convexity, problem.smoothness, problem.tolerance
     fold = (low + high) / 2 if folded else 0.0
+    # A centre's first try misses by under a third of the proposal's deviation, in any dimension.
+    share, usual = (_MIXING_SHARE, min(RESIDUAL, problem.dimension**-0.5)) if tuned else (0.5, RESIDUAL)
 
-    def planned(step_size: float, residual: float = RESIDUAL) -> tuple[int, float, CallError, float, float]:
+    def planned(step_size: float, residual: float = usual) -> tuple[int, float, CallError, float, float]:
         theta = folded_theta(low, high, fold, step_size)
         call = BOUNDS[bound](theta, problem.dimension, CLIP, residual)
         # The margin leaves room for outward rounding.
-        shrinking = math.log(max(tolerance, 2.000000001 * _start_distance(problem))) - math.log(tolerance)
+        shrinking = math.log(max(tolerance, 1.0000000005 * _start_distance(problem) / share)) - math.log(tolerance)
         steps = max(1, math.ceil(shrinking / math.log1p(low * step_size)))
         return steps, theta, call, *chain_errors(problem, step_size, steps, call)
 
     # In a single call the centre is the start itself, whose residual is known.
     step_size, residual = math.inf, min(RESIDUAL, problem.start_gradient / math.sqrt(low * problem.dimension) + 0.01)
     if not (folded and largest_step == math.inf and UP * planned(step_size, residual)[-1] <= tolerance):
-        shortest, residual = min(LEAST_THETA / high, largest_step), RESIDUAL
+        shortest, residual = min(LEAST_THETA / high, largest_step), usual
         step_size = boundary(
-            lambda step: 2 * UP * planned(step)[-1] <= tolerance, shortest, min(largest_step, 1e9 / high)
+            lambda step: UP * planned(step)[-1] <= (1 - share) * tolerance, shortest, min(largest_step, 1e9 / high)
         )
     steps, theta, call, mixing, clipping = planned(step_size, residual)
     if not (distance := UP * (mixing + clipping)) <= tolerance:
