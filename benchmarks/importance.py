@@ -1,15 +1,13 @@
-"""Importance-sampling certificates: draws against the baseline, coverage while watched, and speed beside ArviZ."""
+"""Importance-sampling certificates: draws against the baseline, and speed beside ArviZ."""
 
 import math
 import sys
 import time
 import tracemalloc
-from functools import cache
 
 import numpy as np
 from weight_laws import LAWS, log_weights_of
 
-from montecert import InputError
 from montecert.importance import Accumulator, cost_factor, log_normaliser, pareto_k
 
 DELTA = MISS = 0.05
@@ -40,37 +38,6 @@ def draws():
         print(f"| {ratio} | {baseline:,.0f} | {cells} |", flush=True)
 
 
-def _ever_missed(chance, ratio, most, generator, runs=2000):
-    """The share of runs in which each interval missed at some look. A weight is `ratio` with this chance."""
-    light = (1 - chance * ratio) / (1 - chance)
-    truths = (0.0, chance * ratio**2 + (1 - chance) * light**2, chance * ratio)
-    looks = np.geomspace(50, most, 40).astype(int)
-
-    @cache
-    def misses(count, heavies):
-        heavy, accumulator = np.arange(count) < heavies, Accumulator(ratio_bound=ratio, ranges={"heavy": None})
-        accumulator.add(np.where(heavy, math.log(ratio), math.log(light) if light else -math.inf), {"heavy": heavy})
-        share = heavies / count
-        normal = abs(share - chance) > 1.96 * math.sqrt(share * (1 - share) / count)
-        try:
-            found = accumulator.log_normaliser(), accumulator.cost_factor(), accumulator.expectation("heavy")
-        except InputError:
-            return True, True, True, normal
-        return *(not one.lower <= truth <= one.upper for one, truth in zip(found, truths, strict=True)), normal
-
-    paths = generator.binomial(np.diff(looks, prepend=0), chance, (runs, len(looks))).cumsum(axis=1)
-    verdicts = [list(map(misses, looks.tolist(), path, strict=True)) for path in paths.tolist()]
-    return np.any(verdicts, axis=1).mean(axis=0)
-
-
-def coverage():
-    generator = np.random.default_rng(0)
-    _header("K", "Chance of the weight K", "Draws", "Z", "C", "Expectation", "Z, by the normal interval")
-    for chance, ratio, most in ((0.125, 4, 2000), (0.01, 10, 20_000), (1e-4, 100, 300_000), (1e-4, 5000, 300_000)):
-        cells = " | ".join(f"{share:.2%}" for share in _ever_missed(chance, ratio, most, generator))
-        print(f"| {ratio:,} | {chance:g} | {most:,} | {cells} |", flush=True)
-
-
 def speed():
     from arviz_stats.base import array_stats
 
@@ -98,6 +65,6 @@ def speed():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (draws, coverage, speed)}
+    parts = {part.__name__: part for part in (draws, speed)}
     for name in sys.argv[1:] or parts:
         parts[name]()
