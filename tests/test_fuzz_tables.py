@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from fuzzing import examples, mutated, result_or_refusal
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from montecert.tables import Factor, FileFormat, load_table, read_edges
@@ -104,6 +104,7 @@ EDGES = st.builds(list.__add__, HEADERS, st.lists(st.tuples(IDS, IDS)) | st.list
 
 
 @examples(50)
+@example(b'a;b;"c\nd";e\n', False)
 @given(mutated(files(EDGES), FRAGMENTS) | st.binary(max_size=40), st.booleans())
 def test_any_bytes_as_edges(path, content, named):
     path.write_bytes(content)

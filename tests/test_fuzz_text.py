@@ -79,8 +79,8 @@ def test_a_formula_gives_a_model_that_reads_its_own_rows_again(model):
     with result_or_refusal():
         description = build_regression(formula, TABLE, family=family).description
     if description is not None:
-        fitted = Model(description)
-        kept, again = (fitted.design(fitted.read(data, FileFormat())) for data in (None, TABLE))
+        fitted, rows = Model(description), TABLE.iloc[description.kept.positions]
+        kept, again = (fitted.design(fitted.read(data, FileFormat())) for data in (None, rows))
         assert np.isfinite(kept.matrix).all()
         np.testing.assert_array_equal(kept.matrix, again.matrix)
 

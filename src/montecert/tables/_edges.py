@@ -64,11 +64,14 @@ def _cells(path: Path, encoding: str | None) -> pd.DataFrame:
             for mark in _SEPARATORS
         }
         separator = max(widths, key=lambda mark: sum(width > 1 for width in widths[mark]) / (1 + (mark == " ")))
-        check_limits("The file", cells=max([0, *widths[separator]]) * max(map(content.count, b"\r\n")))
+        # The first record may span lines, and pandas would cut it short.
+        first = next(csv.reader(lines_of(content), delimiter=separator, skipinitialspace=True), [])
+        widest = max([2, len(first), *widths[separator]])
+        check_limits("The file", cells=widest * max(map(content.count, b"\r\n")))
         frame = pd.read_csv(
             io.BytesIO(content),
             sep=separator,
-            names=range(max([2, *widths[separator]])),
+            names=range(widest),
             dtype=object,
             index_col=False,
             skipinitialspace=True,
