@@ -9,7 +9,7 @@ from by_chains import by_chains
 from jax.scipy import stats as laws
 
 import montecert as mc
-from montecert.chains import _drawing, _kernel, _relay, _rounds
+from montecert.chains import _diagnostics, _drawing, _kernel, _relay, _rounds
 from montecert.progress import Progress
 
 START = np.zeros(3)
@@ -68,8 +68,12 @@ def chunks(monkeypatch):
     "model", [standard, *(pytest.param(one, marks=pytest.mark.slow) for one in (two_modes, walled, heavy))]
 )
 def test_a_resumed_run_ends_as_an_unbroken_one_and_redoes_nothing(model, chunks, tmp_path, monkeypatch):
-    # The heavy tails are then thinned.
-    monkeypatch.setattr(_rounds, "_KEPT_VALUES", 1 if model is heavy else 10**7)
+    if model is walled:
+        # The run must then be thinned.
+        monkeypatch.setattr(_rounds, "_KEPT_VALUES", 1)
+        monkeypatch.setattr(_diagnostics, "LEAST_ESS", 4000)
+    if model is heavy:
+        monkeypatch.setattr(_drawing, "_WORK", 0.03)
     options = {"init": np.zeros(2), "draws": 32_000 if model is standard else 4000, "seed": 0}
     whole, total = by_chains(model, **options), chunks.made
     chunks.made, chunks.interrupt = 0, total - 2

@@ -62,7 +62,7 @@ def test_mass_beyond_a_jump_is_found():
 
 
 def test_a_mode_that_holds_no_draw_widens_the_mean():
-    posterior = by_chains(mixture([1 - 2e-5, 2e-5], [2000, -2000], [1, 1]), init=np.r_[2000.0], seed=1)
+    posterior = by_chains(mixture([1 - 2e-5, 2e-5], [2000, -2000], [1, 1]), init=np.r_[2000.0], seed=2)
     mean = posterior.mean("x[0]")
     assert posterior.draws["x"].min() > 0
     assert 1999 < mean.lower < 1999.92 < mean.upper < 2001

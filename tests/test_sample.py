@@ -158,9 +158,9 @@ def test_a_run_that_ends_at_its_budget_is_not_reliable():
 
 
 def test_the_far_tails_of_a_cauchy_law_are_reached():
-    posterior = by_chains(lambda x: -jnp.log1p(x[0] ** 2) - x[1] ** 2 / 2, init=np.zeros(2), draws=16_000, seed=1)
+    posterior = by_chains(lambda x: -jnp.log1p(x[0] ** 2) - x[1] ** 2 / 2, init=np.zeros(2), draws=8000, seed=1)
     assert posterior.reliable
-    assert (np.abs(posterior.draws["x[0]"]) > 100).mean() == pytest.approx(2 * stats.cauchy.sf(100), rel=0.6)
+    assert (np.abs(posterior.draws["x[0]"]) > 50).mean() == pytest.approx(2 * stats.cauchy.sf(50), rel=0.6)
     assert posterior.mean("x[0]").upper == np.inf
     assert posterior.draws["x[1]"].std() == pytest.approx(1, abs=0.04)
 

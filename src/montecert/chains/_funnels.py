@@ -193,7 +193,7 @@ def find_layers(kernel: Kernel, positions: Floats, widths: Floats) -> tuple[Laye
     They read none of the kernel's own layers, and so can go before those.
     """
     base, priors, links = positions[:, -1:], dict[int, _Prior](), dict[int, str]()
-    declared = set(kernel.members.tolist())
+    declared, pressing = set(kernel.members.tolist()), False
     allowed = sum(kernel.workers.gradients) + _MOST_GRADIENTS
     for tried, (coordinate, sign) in enumerate(suspects(kernel, positions, widths).items()):
         if sum(kernel.workers.gradients) > allowed or tried > _PATIENCE + 4 * len(links):
@@ -202,7 +202,9 @@ def find_layers(kernel: Kernel, positions: Floats, widths: Floats) -> tuple[Laye
         if scale is None or len(scale.members) > _MOST_MEMBERS:
             continue
         variation = np.log(scale.precision(positions[coordinate])).std() / 2
-        if variation < 0.3 and variation * np.sqrt(2 * len(scale.members)) < 2:
+        # This is about 1 if the data fix every member, and grows as the scale drags more of them with it.
+        drag = variation * np.sqrt(2 * len(scale.members))
+        if variation < 0.3 and drag < 1:
             continue
         # A few members show cheaply whether this is a prior at all.
         if not len(
@@ -221,6 +223,10 @@ def find_layers(kernel: Kernel, positions: Floats, widths: Floats) -> tuple[Laye
             )
             if same and declared.isdisjoint([at, coordinate, *prior.parents]):
                 priors.setdefault(at, prior).scales[coordinate] = scale.power
+                pressing |= variation >= 0.3 or drag >= 2
+    # Only a pressing scale is worth compiling again. Then the others come too, as short chains understate a neck.
+    if not pressing:
+        return ()
     order = TopologicalSorter({at: (one.parents | one.scales).keys() & priors.keys() for at, one in priors.items()})
     try:
         order.prepare()

@@ -10,7 +10,7 @@ from montecert.rounding import Floats
 
 _BLENDS = 192
 # Along a line, in standard deviations.
-_DISTANCES = np.geomspace(1, 300, 48)
+_DISTANCES = np.geomspace(1, 300, 32)
 
 
 def far_starts(first: WarmUp, count: int, generator: np.random.Generator) -> Floats:

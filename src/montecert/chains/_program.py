@@ -9,12 +9,14 @@ import hashlib
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array, lax
 
+from montecert.chains._lazy_value import value_if
 from montecert.chains._metric import Metric
 from montecert.densities import Graph, batch
 from montecert.rounding import Floats
@@ -27,6 +29,7 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
 }
+_WORTH_A_BRANCH = 5000
 _KEPT_PROGRAMS = 32
 _programs: OrderedDict[bytes, Any] = OrderedDict()
 _lock = threading.Lock()
@@ -79,7 +82,7 @@ def transitions(graph: Graph) -> Callable[..., Block]:
     """The program for a log density. It fills the first `count` rows of a copy of `blank`."""
 
     def run(plan: Plan, count: Array, blank: tuple[Any, Block], metric: Metric, factors: Array, data: Any) -> Block:
-        density = batch(graph, [factors], data)
+        density, costly = batch(graph, [factors], data), graph.operations > _WORTH_A_BRANCH
 
         def evaluate(point: Array) -> tuple[Array, Array]:
             value, back = jax.vjp(lambda whitened: density(metric.position(whitened))[0], point)
@@ -89,13 +92,16 @@ def transitions(graph: Graph) -> Callable[..., Block]:
             (point, gradient, value), block = carry
             momentum, settings = lax.optimization_barrier((_row(plan.momenta, at), _row(plan.settings, at)))
 
-            def step(_: Array, state: tuple[Any, ...]) -> tuple[Any, ...]:
-                return advance(evaluate, state, [lax.index_in_dim(settings, row) for row in range(5)])
+            steps = lax.slice(settings, (6, 0), (7, 1)).reshape(()).astype(int)
+
+            def step(done: Array, state: tuple[Any, ...]) -> tuple[Any, ...]:
+                oracle = partial(value_if, done + 1 == steps, evaluate) if costly else evaluate
+                return advance(oracle, state, [lax.index_in_dim(settings, row) for row in range(5)])
 
             # A NaN left by one placing must not reach the next.
             placing = lax.eq(allowance := lax.index_in_dim(settings, 5, keepdims=False), np.inf)
             start = point, momentum, _choose(placing, momentum, gradient), value
-            moved = lax.fori_loop(0, lax.slice(settings, (6, 0), (7, 1)).reshape(()).astype(int), step, start)
+            moved = lax.fori_loop(0, steps, step, start)
             error = value - moved[3] + ((moved[1] - momentum) * (moved[1] + momentum)).sum(axis=0) / 2
             # A NaN is refused, and so is an infinite density.
             accepted = placing | ((error < allowance) & lax.is_finite(error))
