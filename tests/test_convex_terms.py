@@ -189,3 +189,17 @@ def test_bad_arguments_are_named():
         convex_term(jnp.square, DESIGN, REAL[1:])
     with pytest.raises(InputError, match="must be finite"):
         convex_term(jnp.square, DESIGN * np.inf, REAL)
+
+
+def test_new_data_reuse_the_programs_and_are_proved_afresh():
+    widths = np.linspace(0.1, 2, 12)
+
+    def huber(widths):
+        return convex_term(lambda t, y: CONVEX["Huber"](jnp, t, y), DESIGN, REAL, [widths])
+
+    ridge, points = huber(widths), np.array([[0.3, -4.0], [2.0, 1.0]])
+    assert ridge.shape.term is proved("Huber").shape.term
+    expected = CONVEX["Huber"](np, DESIGN @ points + REAL[:, None], widths[:, None]).sum(axis=0)
+    np.testing.assert_allclose(ridge.energy(points), expected)
+    with pytest.raises(NoExactRouteError, match="not convex"):
+        huber(widths - 2)

@@ -1,6 +1,7 @@
 """Reading bare JAX functions: what is proved is the function as written, and near misses are not proved."""
 
 import operator
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from scipy.special import gammaln, logsumexp
 import montecert as mc
 from montecert.errors import NoExactRouteError
 from montecert.models import GaussianModel, GroupedModel, RidgeSum
+from montecert.structure import audit, log_density
 
 normal, softplus, sigmoid = laws.norm.logpdf, jax.nn.softplus, jax.nn.sigmoid
 generator = np.random.default_rng(1)
@@ -417,6 +419,69 @@ def test_code_that_loses_its_digits_is_not_proved():
 def test_a_run_of_two_draws_is_audited_in_full(seed):
     with pytest.raises(NoExactRouteError, match="departs"):
         mc.sample(lambda x: jnp.log(1 - sigmoid(x)) + normal(x, 29), init=0.0, draws=2, method="exact", seed=seed)
+
+
+@pytest.mark.parametrize(
+    "floor", [lambda rows: jnp.nan_to_num(rows, neginf=0.0), lambda rows: jnp.where(jnp.isfinite(rows), rows, -5.0)]
+)
+def test_a_far_mode_that_overflow_makes_is_not_proved_away(floor):
+    # Real arithmetic has its mass near 2. Past 37 the code's first term is constant, so its mass lies there.
+    def function(x):
+        return floor(jnp.log(1 - sigmoid(x))) + 3 * jax.nn.log_sigmoid(x) + normal(x, 0, 100)
+
+    with pytest.raises(NoExactRouteError, match="tails"):
+        mc.sample(function, init=0.0, method="exact", seed=1)
+    with pytest.raises(mc.InputError, match="tails"):
+        mc.curvature(function, init=0.0)
+
+
+@pytest.mark.parametrize(
+    ("lost", "cause"),
+    [
+        (lambda x: jnp.where(x > 3, -jnp.inf, 0), "tails"),
+        (lambda x: jnp.where(x < -40, x**2 / 2, 0), "tails"),
+        (lambda x: x / 1000, "departs"),
+    ],
+    ids=["wall", "plateau", "slope"],
+)
+def test_the_audit_refutes_a_reading_that_lost_a_term(lost, cause):
+    reading, points = first_reading(normal, 0.0), np.random.default_rng(0).normal(size=(1, 64))
+    with jax.enable_x64(True), pytest.raises(NoExactRouteError, match=cause):
+        audit(reading, points, lambda x: np.asarray(lost(x[0])) - x[0] ** 2 / 2, partial(log_density, reading.target))
+
+
+def test_a_random_minibatch_is_refused():
+    rows = np.random.default_rng(0)
+    with pytest.raises(mc.InputError, match="changes from one call to the next"):
+        mc.sample(jax.jit(lambda x: 6 * normal(rows.choice(WEIGHTS, 5), x).sum()), init=0.0)
+
+
+def test_a_refit_sees_new_data_and_keeps_the_users_compiled_code(monkeypatch):
+    monkeypatch.delattr(jax, "clear_caches")
+    data = np.zeros(3)
+    function = jax.jit(lambda x: -((x - data) ** 2).sum() + jax.nn.log_sigmoid(x + 50))
+    for centre in (1.0, 9.0):
+        data = np.full(3, centre)
+        assert holds(mc.sample(function, init=0.0, seed=1).mean("x"), centre)
+
+
+@pytest.mark.parametrize(
+    ("function", "advice"),
+    [(lambda x: -np.exp(x), "jax.numpy"), (lambda x: -x if x > 0 else x, "jnp.where"), (lambda x: x["a"], "Error")],
+)
+def test_a_slip_in_the_function_is_named_with_its_line(function, advice):
+    with pytest.raises(mc.InputError, match=r"at line \d+ of .*test_structure.py") as caught:
+        mc.sample(function, init=0.0)
+    assert advice in str(caught.value)
+
+
+def test_a_function_that_borrows_the_name_logaddexp_is_run_as_written():
+    @jax.custom_jvp
+    def logaddexp(first, second):
+        return first + second
+
+    logaddexp.defjvp(lambda primals, tangents: (sum(primals), sum(tangents)))
+    assert holds(mc.sample(lambda x: logaddexp(-(x**2), 2 * x), init=0.0, seed=1).mean("x"), 1)
 
 
 def test_curvature_of_a_regression_and_of_any_function_in_a_box():

@@ -308,3 +308,17 @@ def test_a_bounded_pymc_model():
     posterior = mc.sample(model, seed=1, confidence=0.999)
     assert posterior.method == "interval-boxes"
     assert holds(posterior.log_evidence(), frequency_evidence())
+
+
+def test_careless_numpyro_models_are_named():
+    def mean(values=None):
+        return observed(laws.Normal(numpyro.sample("m", laws.Normal())), values)
+
+    rows = np.random.default_rng(0)
+    with pytest.raises(mc.InputError, match="changes from one call to the next"):
+        mc.sample(mc.from_numpyro(lambda: mean(rows.choice(WEIGHTS, 5))))
+    with pytest.raises(mc.InputError, match=r"pass mc\.from_numpyro"):
+        mc.sample(mean, init=0.0)
+    assert "this is its prior" in mc.sample(mc.from_numpyro(mean), seed=1).notes[0]
+    heavy = numpyro_regression(lambda t: observed(laws.StudentT(3, t, numpyro.sample("s", laws.HalfNormal())), REAL))
+    assert "'log1p' in 'y'" in str(first_reading(heavy))

@@ -48,7 +48,9 @@ def explained(subject: str) -> Iterator[None]:
 
 def _numbers(closed: Any) -> Iterator[Any]:
     """All the data and constants of a program, and of those inside it."""
-    yield from getattr(closed, "consts", [])
+    for array in getattr(closed, "consts", []):
+        note_conversion(array)
+        yield array
     for equation in getattr(closed, "jaxpr", closed).eqns:
         yield from (atom.val for atom in equation.invars if hasattr(atom, "val"))
         for part in jax.tree.leaves(equation.params):
@@ -59,7 +61,6 @@ def _numbers(closed: Any) -> Iterator[Any]:
 
 
 def _alike(first: Any, second: Any) -> bool:
-    note_conversion(first)
     # A random key has no NumPy form.
     if first is second or not isinstance(getattr(first, "dtype", None), np.dtype | None):
         return first is second or bool((first == second).all())

@@ -144,8 +144,8 @@ class Search:
     def _hopeless(self, earlier: float, loss: float) -> bool:
         """Whether the loss in nats, shrinking as it did while the work last doubled, would outlast the budget."""
         affordable = math.log(self.budget / (self.draws * self.density.point_work))
-        # The shrinking speeds up toward the end, so each doubling that is left counts for more than one.
-        doublings = 1.5 * math.log2(_CUTTING * self.budget / self.work) + 0.3
+        # The shrinking speeds up toward the end, so each doubling that is left counts for a little more than one.
+        doublings = 1.25 * math.log2(_CUTTING * self.budget / self.work)
         # It can shrink no slower than the boxes' widths do, once it has begun to.
         rate = min(loss / earlier, 2 ** (-1 / len(self.lower)))
         return bool(loss * rate**doublings > affordable)

@@ -23,7 +23,7 @@ from montecert.structure._scales import log_normaliser
 
 READ = Hypothesis("the model's code, read in real arithmetic, has this form, and its values agree", Status.CHECKED)
 _DEPARTURE = "from its meaning in real arithmetic, as when a formula overflows or loses its digits"
-# The number of points in the tails, and the most standard deviations from the centre to one.
+# The number of points in the tails, and the most that one is stretched.
 _FAR, _FARTHEST = 128, 1e6
 # The share of its fall by which a log density may err there. log(1 - p) errs by 2% just before it becomes infinite.
 _COARSE = 0.1
@@ -90,7 +90,8 @@ def _far_points(points: Floats, scales: int) -> Floats:
     free = np.vstack([points[:first], np.log(points[first:])])[:, np.arange(_FAR) % points.shape[1]]
     # One coordinate alone may cross a threshold that the priors of all the others would hide.
     chosen = generator.random(free.shape) < generator.choice([2 / (len(free) + 1), 0.5, 1.0], _FAR)
-    moves = chosen * (free - np.median(free, axis=1, keepdims=True)) * np.geomspace(1.0, _FARTHEST, _FAR)
+    stretches = _FARTHEST ** (np.linspace(0.0, 1.0, _FAR) ** 2)
+    moves = chosen * (free - np.median(free, axis=1, keepdims=True)) * (stretches - 1)
     return np.vstack([free[:first] + moves[:first], np.exp(free[first:] + np.clip(moves[first:], -10, 10))])
 
 

@@ -1,7 +1,7 @@
 """A term's graph as compiled code: its derivatives at points, and bounds on it and on them over cells."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import jax
@@ -91,3 +91,9 @@ class CompiledTerm:
         """The term and its slope on each cell, wherever they are defined."""
         lows, least, highs, most = self._first_order(parameters, low, high)
         return Bounds(lows[:, -1], highs[:, -1], least, most)
+
+
+@lru_cache(maxsize=8)
+def compiled_term(formula: Formula) -> CompiledTerm:
+    """The formula's programs, which a refit on new data reuses."""
+    return CompiledTerm(formula)

@@ -16,7 +16,7 @@ from montecert.rounding import Floats
 
 def _proved(energy: Callable[..., Values], design: Floats, offset: Floats, parameters: list[Values]) -> Ridge:
     from montecert.intervals import engine_hypothesis
-    from montecert.models.terms._compiled import CompiledTerm
+    from montecert.models.terms._compiled import compiled_term
     from montecert.models.terms._reading import read_term
     from montecert.models.terms._values import Formula
 
@@ -33,7 +33,7 @@ def _proved(energy: Callable[..., Values], design: Floats, offset: Floats, param
         return f"{(point - shift[row]) / scale[row]:.4g}" + (f" in row {row}" if len(design) > 1 else "")
 
     refute(formula, distinct, place)
-    term = CompiledTerm(formula)
+    term = compiled_term(formula)
     joins = prove_convex(term, distinct, place).taken(copies.ravel())
     shape, ones = TermShape(term, formula.parameters, joins, engine_hypothesis()), np.ones((len(design), 1))
     return TermRidge(shape, design * scale[:, None], (offset * scale + shift)[:, None], ones, 0 * ones)

@@ -44,12 +44,36 @@ def _operation(arrays: Any, node: Node, inputs: list[Values], *, guarded: bool) 
 
 
 class Formula:
-    """A term as a function of its `argument` and of `parameters`, which have a row for each of its rows."""
+    """A term as a function of its `argument` and of `parameters`, which have a row for each of its rows.
+
+    Two are equal if they differ only in their parameters.
+    """
 
     def __init__(self, output: Node, argument: Node, rows: int) -> None:
         self.argument, self.nodes = argument, ordered(output, [argument])
         self._columns = [node for node in self.nodes if node.numbers.ndim]
         self.parameters = np.reshape([node.numbers for node in self._columns], (len(self._columns), rows)).T
+
+    @property
+    def form(self) -> tuple[Any, ...]:
+        """All that its code depends on. Of a parameter, that is only whether some row has 0."""
+        places = {node: place for place, node in enumerate(self.nodes)}
+        return tuple(
+            None
+            if node is self.argument
+            else (
+                node.name,
+                tuple(places[one] for one in node.inputs),
+                bool((node.numbers == 0).any()) if node.numbers.ndim else node.numbers.tobytes(),
+            )
+            for node in self.nodes
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Formula) and self.form == other.form
+
+    def __hash__(self) -> int:
+        return hash(self.form)
 
     def run(self, arrays: Any, inputs: Sequence[Values], *, guarded: bool) -> list[Values]:
         """Every node's value, from the argument and the parameters. `guarded` keeps far ones from underflowing."""
