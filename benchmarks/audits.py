@@ -1,6 +1,6 @@
 """Time the kernel Stein discrepancy beside its peers, and count the audit's false alarms and catches.
 
-The parts are speed, memory, calibration and samplers. The peers are stein-thinning, coreax and goodpoints.
+The parts are speed, memory and samplers. The peers are stein-thinning, coreax and goodpoints.
 """
 
 import math
@@ -91,22 +91,6 @@ def memory():
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         print(f"| {count:,} | {seconds:.1f} | {peak / 1e6:.0f} | {2 * points.nbytes / 1e6:.0f} |", flush=True)
-
-
-def calibration(runs=300):
-    """The share of exact autoregressive runs, of 4 chains of 500, whose p-value is below each level."""
-    from scipy.signal import lfilter
-
-    print("| Dimension | Autocorrelation | p < 0.05 | p < 0.01 | p < 0.001 |\n" + "| --- " * 5 + "|")
-    generator = np.random.default_rng(0)
-    for size, kept in ((1, 0.0), (10, -0.3), (10, 0.9), (100, 0.7)):
-        p_values = []
-        for _ in range(runs):
-            noise = generator.normal(size=(4, 600, size))
-            points = lfilter([math.sqrt(1 - kept**2)], [1, -kept], noise, axis=1)[:, 100:].reshape(-1, size)
-            p_values.append(kernel_discrepancy(points, -points).p_value)
-        shares = " | ".join(f"{np.mean(np.array(p_values) < level):.3f}" for level in (0.05, 0.01, 0.001))
-        print(f"| {size} | {kept} | {shares} |", flush=True)
 
 
 _DATA = np.random.default_rng(0)
@@ -214,5 +198,5 @@ def samplers(runs=20, spoiled=5, tools=(_by_numpyro, _by_nutpie)):
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("speed", "memory", "calibration", "samplers"):
-        {"speed": speed, "memory": memory, "calibration": calibration, "samplers": samplers}[part]()
+    for part in sys.argv[1:] or ("speed", "memory", "samplers"):
+        {"speed": speed, "memory": memory, "samplers": samplers}[part]()

@@ -1,6 +1,6 @@
-"""Risk certificates: tightness on two tables, coverage, adversarial Fashion-MNIST, and the command's time.
+"""Risk certificates: tightness on two tables, adversarial Fashion-MNIST, and the command's time.
 
-Name the parts to run: tables, coverage, adversarial, command. The default is all.
+Name the parts to run: tables, adversarial, command. The default is all.
 """
 
 import subprocess
@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 from fashion import load_fashion
-from scipy.stats import multivariate_normal, norm
 from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -22,7 +21,6 @@ import montecert as mc
 # Each table, and the scaling that suits its columns.
 TABLES = {"Breast cancer": (load_breast_cancer, "columns"), "Digits": (load_digits, "shared")}
 SEEDS = range(10, 19)
-LABEL_NOISE = 0.5
 
 
 def _default(inputs, labels, scaling, seed):
@@ -62,38 +60,6 @@ def tables():
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
-def _true_risk(weights):
-    """The score and the latent x[0] + noise are jointly normal, and the model errs when their signs differ."""
-    slopes, bias = weights[:-1, 0], weights[-1, 0]
-    length = np.linalg.norm(slopes)
-    correlation = slopes[0] / length / np.hypot(1, LABEL_NOISE)
-    both_negative = multivariate_normal(cov=[[1, correlation], [correlation, 1]]).cdf([-bias / length, 0])
-    return norm.cdf(-bias / length) + 0.5 - 2 * both_negative
-
-
-def coverage(repeats=300, confidence=0.8):
-    """A low confidence makes violations frequent enough to count."""
-    model = mc.risk.linear(scaling="none", classes=[False, True])
-    methods = {
-        "Best of both": (0.5, {}),
-        "Hold-out": (0.5, {"headline": "hold-out"}),
-        "Split prior": (0.5, {"headline": "pac-bayes"}),
-        "Data-free prior": (1.0, {"headline": "pac-bayes", "prior": "data-free"}),
-    }
-    print(f"| Headline | Violations in {repeats} | Mean certificate | Mean true risk |\n" + "| --- " * 4 + "|")
-    for name, (held_out, options) in methods.items():
-        results = []
-        for seed in range(repeats):
-            generator = np.random.default_rng([1, seed])
-            inputs = generator.normal(size=(200, 5))
-            labels = inputs[:, 0] + LABEL_NOISE * generator.normal(size=200) > 0
-            rows = mc.risk.split(inputs, labels, held_out=held_out, confidence=confidence, seed=seed)
-            certified = mc.risk.certify(model, rows, steps=60, **options)
-            results.append((certified.risk.upper, _true_risk(*certified.parameters)))
-        uppers, risks = np.transpose(results)
-        print(f"| {name} | {(risks > uppers).sum()} | {uppers.mean():.3f} | {risks.mean():.3f} |", flush=True)
-
-
 def adversarial():
     start = time.process_time()
     rows = mc.risk.split(*load_fashion(), confidence=0.975, seed=0)
@@ -119,6 +85,6 @@ def command():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (tables, coverage, adversarial, command)}
+    parts = {part.__name__: part for part in (tables, adversarial, command)}
     for name in sys.argv[1:] or parts:
         parts[name]()

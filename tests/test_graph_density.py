@@ -136,9 +136,22 @@ def test_equal_points_are_neighbours_at_distance_zero():
 
 
 def test_doubtful_readings_get_a_note():
-    assert "same points" in repr(graph_density(SEARCH.kneighbors(POINTS[::-1])))
     assert "from the neighbour to the node" in repr(graph_density(PAIRS[:, ::-1]))
     assert graph_density(INDICES[:, :2]).kind == "nearest"
+
+
+def test_neighbours_of_other_points_are_refused():
+    with pytest.raises(mc.InputError, match="same points"):
+        graph_density(SEARCH.kneighbors(POINTS[::-1]))
+
+
+def test_masses_that_span_twenty_orders_of_magnitude_balance():
+    points = np.random.default_rng(0).standard_cauchy(size=(20_000, 2))
+    result = graph_density(indices := KDTree(points).query(points, 11)[1][:, 1:])
+    kept = result.component == 0
+    walk, mass = walk_of(indices)[kept][:, kept], result.stationary[kept]
+    np.testing.assert_allclose(mass / walk.sum(axis=1) @ walk, mass, rtol=2e-6)
+    assert mass.min() < 1e-18
 
 
 def test_components_are_judged_apart():

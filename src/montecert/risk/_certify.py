@@ -79,7 +79,7 @@ class _Run:
         if (surplus := self.attempt.doubtful) is None:
             return
         counted, uncounted = (self.losses(found.predictor, one)(found.predictor.weights) for one in (kept, surplus))
-        rise = np.r_[counted, uncounted].mean() - counted.mean()
+        rise = np.r_[counted, uncounted].mean() - max(counted.mean(), found.losses.mean())
         if found.upper < 1 and rise > (found.upper - found.losses.mean()) / 2:
             raise InputError(
                 f"{len(uncounted):,} rows repeat others, and the model does worse on those, so it matters what they "

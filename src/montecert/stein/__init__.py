@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from montecert.stein._chain import Chain
     from montecert.stein._clt import clt_bound, clt_sample_size, kernel_bound
-    from montecert.stein._constants import jitter_drift, stein_factor
+    from montecert.stein._constants import jitter_drift as jitter_drift
+    from montecert.stein._constants import stein_factor as stein_factor
     from montecert.stein._diffusion import DiffusionComparison, diffusion_bound
     from montecert.stein._discrepancy import discrepancy, stein_kernel
     from montecert.stein._estimates import SampledMismatches, quantile_distance, sampled_mismatches
     from montecert.stein._graph import GraphDensity, graph_density
-    from montecert.stein._kernel import density_discrepancy
+    from montecert.stein._kernel import density_discrepancy as density_discrepancy
     from montecert.stein._kernel_discrepancy import KernelDiscrepancy, kernel_discrepancy
     from montecert.stein._laws import Moments, Spherical
     from montecert.stein._pair import pair_bound
-    from montecert.stein._quadrature import QUADRATURE
+    from montecert.stein._quadrature import QUADRATURE as QUADRATURE
 
 __all__ = [
-    "QUADRATURE",
     "Chain",
     "DiffusionComparison",
     "GraphDensity",
@@ -28,21 +28,19 @@ __all__ = [
     "Spherical",
     "clt_bound",
     "clt_sample_size",
-    "density_discrepancy",
     "diffusion_bound",
     "discrepancy",
     "graph_density",
-    "jitter_drift",
     "kernel_bound",
     "kernel_discrepancy",
     "pair_bound",
     "quantile_distance",
     "sampled_mismatches",
-    "stein_factor",
     "stein_kernel",
 ]
 
 # Each module loads its own part of SciPy, so it waits until it is asked for.
+# The names that `__all__` lacks serve the Langevin planner.
 _HOMES = {
     "_chain": ("Chain",),
     "_clt": ("clt_bound", "clt_sample_size", "kernel_bound"),

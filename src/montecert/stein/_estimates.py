@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.integrate import cumulative_trapezoid
-from scipy.special import ndtri
+from scipy.special import stdtrit
 
 from montecert.certificate import Certificate, Hypothesis, Status
 from montecert.errors import InputError
@@ -20,7 +20,8 @@ from montecert.stein._input import points_of, quietly
 from montecert.stein._target import Target, called
 
 _GRID = 2**19
-_SAMPLED = Hypothesis("the points are many independent draws from the stationary law", Status.APPROXIMATE)
+_FEWEST_POINTS, _BATCHES = 200, 20
+_SAMPLED = Hypothesis("batches of points from the stationary law have independent, normal means", Status.APPROXIMATE)
 
 
 @dataclass(frozen=True)
@@ -49,15 +50,15 @@ def sampled_mismatches(
 ) -> SampledMismatches:
     """The mismatches of a chain that can only be simulated. `drift` and `diffusion` are as in `diffusion_bound`.
 
-    `step(points, generator)` moves every point by one random step of length `time_step`. The points should be
-    independent draws from the stationary law, and each is moved `repeats` times.
+    `step(points, generator)` moves every point by one random step of length `time_step`. The points are
+    draws from the stationary law, independent or along one long run, and each is moved `repeats` times.
     """
     places, flat = points_of(points, "points"), np.ndim(points) == 1
     count, dimension = places.shape
-    if count < 30:
-        raise InputError(f"An interval needs at least 30 points, not {count}.")
+    if count < _FEWEST_POINTS:
+        raise InputError(f"An interval needs at least {_FEWEST_POINTS} points, not {count}.")
     length, repeats = positive(time_step, "time_step"), whole(repeats, "repeats", 2)
-    width = float(ndtri((1 + fraction(confidence, "confidence")) / 2))
+    width = float(stdtrit(_BATCHES - 1, (1 + fraction(confidence, "confidence")) / 2))
     target, generator = Target(drift, diffusion, dimension, flat), np.random.default_rng(seed_of(seed))
     given, pull, spread = places[:, 0] if flat else places, target.drift(places), target.diffusion(places)
     totals = [np.zeros((count, size)) for size in (dimension, dimension**2, 1)]
@@ -74,9 +75,12 @@ def sampled_mismatches(
             total += error
     intervals = []
     for name, squares in zip(("drift", "diffusion", "higher-moment"), products / math.comb(repeats, 2), strict=True):
-        mean, margin = squares.mean(), width * squares.std(ddof=1) / math.sqrt(count)
+        means = np.array([batch.mean() for batch in np.array_split(squares, _BATCHES)])
+        mean, margin = squares.mean(), width * means.std(ddof=1) / math.sqrt(_BATCHES)
+        # Squares are skewed, and a sample that lacks the large ones understates both their mean and their spread.
+        unseen = width**2 * (means.max() - means.mean()) / _BATCHES
         # A negative estimate of a square must not close the interval at 0.
-        ends = math.sqrt(max(mean - margin, 0)), math.sqrt(max(mean, 0) + margin)
+        ends = math.sqrt(max(mean - margin, 0)), math.sqrt(max(mean, 0) + margin + unseen)
         theorem = "the central limit theorem for products of independent jumps"
         intervals.append(Certificate(f"{name} mismatch", *ends, confidence, theorem, (_SAMPLED,)))
     return SampledMismatches(*intervals)

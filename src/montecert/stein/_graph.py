@@ -76,8 +76,15 @@ def _is_regular(degrees: Integers) -> bool:
 
 
 def _kind_of(graph: Adjacency) -> str:
+    share, listed = mutual_share(graph), np.diff(graph.indptr)
     # An undirected graph lists each edge both ways, or just once.
-    if _is_regular(np.diff(graph.indptr)) or FEW_MUTUAL < mutual_share(graph) < 1 - FEW_MUTUAL / 2:
+    if _is_regular(listed) or FEW_MUTUAL < share < 1 - FEW_MUTUAL / 2:
+        # By chance alone, this share of the edges would be mutual.
+        if share < min(FEW_MUTUAL + 1.5 * float(np.median(listed)) / len(listed), 0.3):
+            raise InputError(
+                f"Only {share:.1%} of neighbours list each other, so this is no graph of nearest neighbours. Check "
+                "that the rows and the indices number the same points. If they do, say --kind nearest (kind='nearest')."
+            )
         return "nearest"
     degrees = np.diff((graph + graph.T).indptr)
     for end in (degrees.min(), degrees.max()):
@@ -123,12 +130,6 @@ def _notes(graph: Adjacency, component: Integers, dimension: float, *, guessed: 
     wanted = max(_FEW_NEIGHBOURS, len(component) ** (2 / (dimension + 2)) / _FEW_NEIGHBOURS)
     if typical < wanted:
         notes.append(f"Nodes have about {typical:g} neighbours. With under {wanted:.0f}, the estimate is rough.")
-    # By chance alone, this share of the edges would be mutual.
-    if (share := mutual_share(graph)) < min(FEW_MUTUAL + 1.5 * typical / len(component), 0.3):
-        notes.append(
-            f"Only {share:.1%} of neighbours list each other, so this is hardly a graph of nearest neighbours. "
-            "Check that the rows and the indices number the same points."
-        )
     if component.max() > 0:
         notes.append(f"There are {component.max() + 1:,} components. Densities compare only within each.")
     if left := np.count_nonzero(component < 0):

@@ -3,7 +3,7 @@
 import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -23,6 +23,11 @@ _BATCHES, _FLIPS = 40, 19_999
 # Three tiles of this shape fit a core's cache.
 _ROWS, _COLUMNS = 96, 384
 _BLAS = ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def _signs() -> Floats:
+    return np.random.default_rng(0).choice([-1.0, 1.0], (_FLIPS, _BATCHES))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +75,7 @@ class KernelDiscrepancy:
 
     def _flipped(self, sums: Floats) -> Floats:
         """The wild bootstrap. The inflation is a rough estimate, so it is applied in full where its root is due."""
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], (_FLIPS, len(sums)))
+        signs = _signs()[:, : len(sums)]
         return np.asarray(self._inflation * np.vecdot(signs @ sums, signs))
 
     @cached_property
