@@ -128,6 +128,20 @@ def test_a_hessian_after_the_rewrites_and_as_jax_takes_it():
     assert_encloses(jax.hessian(function), LOWER, UPPER)
 
 
+@pytest.mark.slow
+def test_scaled_tails_and_truncated_normals_are_read_as_the_functions_that_they_approximate():
+    def function(x):
+        ends = np.array([9.0, -np.inf])
+        return special.erfcx(x), jax.grad(special.erfcx)(x[1]), stats.truncnorm.logpdf(x, ends, 12.0)
+
+    point, erfcx = np.array([10, -2.0]), scipy.special.erfcx
+    found = enclose(function, point, point)
+    truths = erfcx(point), -4 * erfcx(-2) - 2 / np.pi**0.5, scipy.stats.truncnorm.logpdf(point, [9, -np.inf], 12)
+    for lower, upper, truth in zip(found.lower, found.upper, truths, strict=True):
+        assert np.all((lower < truth) & (truth < upper))
+        np.testing.assert_allclose(lower, upper, rtol=1e-7)
+
+
 def densities(x):
     """Each as JAX computes it, and as SciPy does."""
     first, second, third, counts = *x[:3], np.array([0, 3])

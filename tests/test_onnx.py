@@ -153,7 +153,8 @@ REFUSED = {
     "unknown size": model_of([RELU], (1, "width")),
     "tensor of floats": model_of([RELU], (2,), kind=TensorProto.INT64),
     "exactly one input": model_of([RELU], (2,), {"x": normal(2)}),
-    "limit of 10,000,000": single("Pad", (2,), [0, 10**12]),
+    "limit of 10,000,000": single("Pad", (2, 2), [0, 0, 10**6, 10**6]),
+    "limit of a million": single("Pad", (2,), [0, 2**63 - 1]),
     "limit of 2,000 nodes": model_of([RELU] * 2001, (2,)),
 }
 

@@ -139,7 +139,7 @@ def test_a_bad_formula_is_refused_with_its_cause(message):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "X_0 is not declared"),
+        ("", "is empty"),
         ("(declare-const X_1 Real)", "X_0 is not declared"),
         ("(declare-const x Real)", "not 'x'"),
         ("(declare-const X_0 Int)", "has the form"),

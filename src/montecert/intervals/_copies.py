@@ -1,15 +1,12 @@
-"""Keep JAX's copies of NumPy data from crossing between float32 and float64 code.
+"""Keep JAX's copies of NumPy data from crossing between float32 and float64 code."""
 
-While anything holds JAX's copy of a NumPy array, JAX reuses it, whatever precision is asked for later. A float32 copy
-from the user's own calls would round the data, and a float64 copy left behind would break those calls.
-"""
-
-import gc
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import jax
+
+from montecert.jaxprs import forget_copies, is_copy
 
 # Float32 copies known to be of float32 arrays.
 _trusted: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -24,7 +21,7 @@ class Copies:
 
     def note(self, array: Any) -> bool:
         """Remember a captured array, and say whether it is doubtful."""
-        if type(array).__name__ == "TypedNdArray":
+        if is_copy(array):
             self._seen.append(weakref.ref(array))
         return any(array is one for one in self._doubtful)
 
@@ -40,12 +37,6 @@ class Copies:
         _trusted.update({id(array): array for array in self.suspects() if not self.note(array)})
         if not jax.config.jax_enable_x64 and any(array.ndim and array.dtype.itemsize == 8 for array in self._held()):
             forget_copies()
-
-
-def forget_copies() -> None:
-    """Release the copies that JAX's caches hold."""
-    jax.clear_caches()
-    gc.collect()
 
 
 def with_true_data[Result](read: Callable[[Copies], Result]) -> Result:

@@ -18,6 +18,7 @@ from montecert.intervals._patterns import build
 from montecert.intervals._program import BOOLEAN, FLOAT, Block, Step, Value, full_precision, stored_dtype, unsupported
 from montecert.intervals._references import opened, recognised
 from montecert.intervals._rules import ELEMENTWISE, FORMS
+from montecert.jaxprs import scan_counts
 
 _CALLS = {"jit", "closed_call", "core_call", "remat2", "custom_jvp_call", "custom_vjp_call", "composite"}
 _COPIES = {
@@ -30,14 +31,6 @@ _COPIES = {
     "real",
     "sharding_constraint",
 }
-
-
-def scan_counts(equation: Any) -> tuple[int, int]:
-    """How many of a scan's inputs are constant, and how many are carried. JAX 0.12 stores them as trees."""
-    if "ft_in" in equation.params:
-        constant, carried, _ = equation.params["ft_in"].unpack()
-        return len(constant), len(carried)
-    return equation.params["num_consts"], equation.params["num_carry"]
 
 
 @dataclass

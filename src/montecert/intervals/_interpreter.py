@@ -1,6 +1,6 @@
 """Run a program on intervals."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -112,16 +112,9 @@ def _run(outer: Scope, block: Block, inputs: Sequence[Interval]) -> list[Interva
     return [scope[value] for value in block.outputs]
 
 
-def propagate(
-    program: Program,
-    constants: Sequence[Interval],
-    box: Sequence[Interval],
-    refine: Callable[[Step, Scope], None] | None = None,
-) -> Scope:
-    """Bounds on every value of the program over the box. `refine` may tighten a step's results as they are made."""
+def propagate(program: Program, constants: Sequence[Interval], box: Sequence[Interval]) -> Scope:
+    """Bounds on every value of the program over the box."""
     scope = Scope(box[0].dtype, zip((*program.constants, *program.inputs), (*constants, *box), strict=True))
     for step in program.steps:
         scope.update(zip(step.outputs, apply(step, scope), strict=True))
-        if refine:
-            refine(step, scope)
     return scope

@@ -19,11 +19,11 @@ from montecert.intervals._interval import Array, Faults, Interval, is_float
 from montecert.intervals._program import BOOLEAN, FLOAT, Program, Value, every_step, needed, stored_dtype, unsupported
 from montecert.intervals._rewrites import rewrite
 from montecert.intervals._rules import INDEXED, KNOWN
+from montecert.jaxprs import without_jit
 
 # Forward differentiation drops a branch that is ruled out together with its faults, so it is used up to this cost.
 _MOST_FORWARD_PASSES = 16
-_BIT_ADVICE = " JAX's own derivative of betaln uses it: pass derivative=1 or 2 in place of jax.grad or jax.hessian."
-_JITTED = type(jax.jit(abs))
+_BIT_ADVICE = " If it comes from jax.grad or jax.hessian, as through betaln, pass derivative=1 or 2 in their place."
 
 
 @dataclass(frozen=True)
@@ -149,9 +149,7 @@ def trace(function: Callable[..., Any], like: Any, derivative: int = 0) -> Trace
     """A function of one pytree of real arrays shaped `like` these, or its first or second derivative."""
     if not callable(function):
         raise InputError(f"The function to enclose must be callable, not {type(function).__name__}.")
-    # Without its own jit it reads today's data, and leaves nothing in JAX's caches.
-    plain = getattr(function, "__wrapped__", function) if type(function) is _JITTED else function
     try:
-        return with_true_data(partial(_read, plain, like, derivative))
+        return with_true_data(partial(_read, without_jit(function), like, derivative))
     except TypeError as error:
         raise InputError(f"JAX could not trace the function on this box: {error}") from error

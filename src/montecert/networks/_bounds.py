@@ -36,7 +36,7 @@ def _gaps(xp: Any, kind: str, low: Array, high: Array) -> tuple[Array, Array]:
 
 @cache
 def _signs(margins: int, neurons: int) -> Floats:
-    signs = np.random.default_rng(0).choice([-1.0, 1.0], (margins + _PROBES, neurons))
+    signs = np.random.default_rng(0).choice([-1, 1], (margins + _PROBES, neurons)).astype(np.float64)
     signs[:margins] = 0
     return signs
 

@@ -90,7 +90,8 @@ _UNOPTIMISED = jax.jit(_bound, static_argnums=0, compiler_options={"xla_backend_
 @partial(jax.jit, static_argnums=0)
 @partial(jax.vmap, in_axes=(None, None, 0, 0))
 def _largest(graph: Graph, weights: Any, margins: Margins, point: Array) -> tuple[Array, Array]:
-    return jax.value_and_grad(lambda inputs: margins.at(inputs, graph.apply(weights, inputs)).max())(point)
+    value, gradient = jax.value_and_grad(lambda inputs: margins.at(inputs, graph.apply(weights, inputs)).max())(point)
+    return value, gradient
 
 
 class Compiled:

@@ -15,6 +15,8 @@ def read_limited(path: Path, most_megabytes: int) -> bytes:
         raise InputError(f"Cannot read {str(path)!r}: {error.strerror}.") from None
     if len(content) > most:
         raise InputError(f"{str(path)!r} is larger than the limit of {most_megabytes} MB.")
+    if not content:
+        raise InputError(f"{str(path)!r} is empty.")
     if content.startswith(b"\x1f\x8b"):
         raise InputError(f"{str(path)!r} is compressed. Unpack it with gunzip first.")
     return content

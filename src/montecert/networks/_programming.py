@@ -6,8 +6,8 @@ from montecert.networks._layers import Branch
 from montecert.rounding import Floats
 
 MOST_SPLITS = 200
-# The least that the solver allows. Its defaults would hide a margin of 1e-7 of the outputs' range.
-_TOLERANCES = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+# The least that the solver allows. Its default would hide a margin of 1e-7 of the outputs' range.
+_TOLERANCE = 1e-10
 
 
 def constraints_of(branch: Branch) -> list[Branch]:
@@ -44,7 +44,7 @@ def solve(branch: Branch, slopes: Floats, least: Floats) -> tuple[Branch, Floats
         np.column_stack([rows / scales[:, None], -np.ones_like(scales)]),
         -at_lower / scales,
         bounds=[(0, 1)] * len(widths) + [(None, None)],
-        options=_TOLERANCES,
+        options={"primal_feasibility_tolerance": _TOLERANCE, "dual_feasibility_tolerance": _TOLERANCE},
     )
     if not result.success or result.x is None:
         return None

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from enum import StrEnum
 from numbers import Real
@@ -114,12 +114,7 @@ class _Run:
             statement = "the assertions contradict each other, whatever the network"
             proof = _certificate(0, 0, "exact comparison of the property's bounds", statement)
             return self.result(Verdict.UNSAT, f"The verdict is vacuous: {statement}.", proof=proof)
-        with (
-            threadpool_limits(1, "blas"),
-            ThreadPoolExecutor(cores()) as pool,
-            jax.enable_x64(True),
-            np.errstate(all="ignore"),
-        ):
+        with jax.enable_x64(True), np.errstate(all="ignore"), ThreadPoolExecutor(cores()) as pool:
             return self.decide(network, claim, pool)
 
     def decide(self, network: Network, claim: Property, pool: ThreadPoolExecutor) -> Verification:
@@ -159,10 +154,12 @@ def verify(
     if not isinstance(network, Network | str | os.PathLike) or not isinstance(property, str | os.PathLike):
         raise InputError("verify takes the path of an ONNX file, or a loaded Network, and the path of a VNN-LIB file.")
     run, thread = _Run(), ThreadPoolExecutor(1, "montecert-verify")
-    work = thread.submit(run.read_and_decide, network, Path(property))
+    finished = set[Future[Verification]]()
     try:
-        finished, _ = wait([work], min(float(timeout), TIMEOUT_MAX))
+        with threadpool_limits(1, "blas"):
+            work = thread.submit(run.read_and_decide, network, Path(property))
+            finished, _ = wait([work], min(float(timeout), TIMEOUT_MAX))
         return work.result() if finished else run.result(Verdict.TIMEOUT)
     finally:
         run.stop.set()
-        thread.shutdown(wait=work.done())
+        thread.shutdown(wait=bool(finished))
