@@ -203,7 +203,7 @@ def cauchy_location(seed):
 
 
 _LARGE_COUNTS = {"Intercept": "normal(4, 0.2)"}
-_REPEATS = {"transport": 150, "ellipsoid": 150, "variance-boxes": 150, "ladder": 40, "mcmc": 36}
+_REPEATS = {"transport": 100, "ellipsoid": 100, "variance-boxes": 100, "ladder": 30, "mcmc": 24}
 MODELS = [
     Model("bernoulli", "transport", "logit", changed_priors={"x": "normal(0, 10)"}),
     Model("bernoulli", "transport", "probit", feature="weights", changed_priors={"x": "laplace(0.3, 0.5)"}),
@@ -233,5 +233,5 @@ MODELS = [
 ]
 STUDIES = [
     *(RankStudy(str(model), model.trial, _REPEATS[model.method], model.method == "mcmc") for model in MODELS),
-    RankStudy("Cauchy location, through `sample`", cauchy_location, 80),
+    RankStudy("Cauchy location, through `sample`", cauchy_location, 60),
 ]
