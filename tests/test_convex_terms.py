@@ -198,7 +198,7 @@ def test_new_data_reuse_the_programs_and_are_proved_afresh():
         return convex_term(lambda t, y: CONVEX["Huber"](jnp, t, y), DESIGN, REAL, [widths])
 
     ridge, points = huber(widths), np.array([[0.3, -4.0], [2.0, 1.0]])
-    assert ridge.shape.term is proved("Huber").shape.term
+    assert ridge.shape.term is huber(widths + 1).shape.term
     expected = CONVEX["Huber"](np, DESIGN @ points + REAL[:, None], widths[:, None]).sum(axis=0)
     np.testing.assert_allclose(ridge.energy(points), expected)
     with pytest.raises(NoExactRouteError, match="not convex"):

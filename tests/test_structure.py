@@ -491,6 +491,9 @@ def test_curvature_of_a_regression_and_of_any_function_in_a_box():
     assert 0 <= found.smoothness.upper - (np.linalg.eigvalsh(X.T @ X)[-1] + 1) / 4 < 1e-6
     assert mc.curvature(regression(logistic), init=np.zeros(2), lower=-1, upper=1).strong_convexity.lower > 1
 
+    named = mc.curvature(lambda p: -jnp.exp(p["b[1]"]), init={"b[1]": 0.0}, lower={"b[1]": 0}, upper=1)
+    assert (named.strong_convexity.lower, named.smoothness.upper) == pytest.approx((1, np.e))
+
     def twisted(p):
         return -(p["a"] ** 2) - p["b"] ** 2 + (p["a"] * p["b"]) ** 2
 

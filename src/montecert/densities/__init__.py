@@ -6,7 +6,7 @@ from montecert.densities._constants import fold, perturbed, possible_rounding
 from montecert.densities._density import Density, Layer, Model, Observed
 from montecert.densities._float64 import float64, note_conversion, retrying
 from montecert.densities._function import density_of
-from montecert.densities._graph import Graph, Step, Value, inside, trace
+from montecert.densities._graph import Graph, Step, Value, inside, needed, trace
 from montecert.densities._ideal import negative_binomial
 from montecert.densities._indices import check_indices
 
@@ -27,6 +27,7 @@ __all__ = [
     "float64",
     "fold",
     "inside",
+    "needed",
     "negative_binomial",
     "note_conversion",
     "perturbed",

@@ -125,7 +125,8 @@ def _operations(steps: Iterable[Step]) -> float:
     return total
 
 
-def _needed(steps: Sequence[Step], outputs: Iterable[Value]) -> list[Step]:
+def needed(steps: Sequence[Step], outputs: Iterable[Value]) -> list[Step]:
+    """The steps that the outputs depend on."""
     wanted, kept = set(outputs), []
     for step in reversed(steps):
         if wanted.intersection(step.outputs):
@@ -201,7 +202,7 @@ class _Flattener:
                 slots = [Value(one.shape, one.dtype, varying=True) for one in arguments[:carried]]
                 slots += [Value(one.shape[1:], one.dtype, one.varying) for one in arguments[carried:]]
                 results = self.flatten(body, [*fixed, *slots], inside)
-                loop = Loop(carried, slots, _needed(inside, results), results)
+                loop = Loop(carried, slots, needed(inside, results), results)
             outputs = [Value(one.aval.shape, one.aval.dtype, varying) for one in equation.outvars]
             known.update(zip(equation.outvars, outputs, strict=True))
             steps.append(Step(equation, arguments, outputs, loop, caller))
@@ -213,7 +214,7 @@ def inside(call: Step) -> Graph:
     flattener, steps = _Flattener(), list[Step]()
     inputs = [Value(one.shape, one.dtype, one.varying) for one in call.inputs]
     outputs = flattener.flatten(call.equation.params["call_jaxpr"], inputs, steps, call.caller or call.equation)
-    return Graph(inputs, flattener.data, _needed(steps, outputs), outputs)
+    return Graph(inputs, flattener.data, needed(steps, outputs), outputs)
 
 
 def trace(function: Callable[..., Any], *shapes: tuple[int, ...]) -> Graph:
@@ -221,6 +222,6 @@ def trace(function: Callable[..., Any], *shapes: tuple[int, ...]) -> Graph:
     inputs = [Value(shape, np.dtype(np.float64), varying=at == 0) for at, shape in enumerate(shapes)]
     flattener, steps = _Flattener(), list[Step]()
     outputs = flattener.flatten(jaxpr_of(function, shapes), inputs, steps)
-    steps = _needed(steps, outputs)
+    steps = needed(steps, outputs)
     used = {*outputs, *(value for step in steps for value in step.reads)}
     return Graph(inputs, {value: array for value, array in flattener.data.items() if value in used}, steps, outputs)

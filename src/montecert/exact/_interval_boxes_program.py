@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jax.extend.source_info_util import user_context
 
-from montecert.densities import Graph, Step, Value, bind, fold
+from montecert.densities import Graph, Step, Value, bind, fold, needed
 from montecert.rounding import Floats
 
 # These only move or copy entries, if their result is float64.
@@ -44,13 +44,6 @@ def _chosen(step: Step, case: Value) -> Step:
     return replace(step, inputs=[always, case, case])
 
 
-def _live(steps: Sequence[Step], output: Value) -> list[Step]:
-    wanted = {output}
-    for step in reversed(steps):
-        wanted.update(step.reads if wanted.intersection(step.outputs) else ())
-    return [step for step in steps if wanted.intersection(step.outputs)]
-
-
 class Simplified:
     """The graph's function, at almost every point of the box.
 
@@ -66,10 +59,10 @@ class Simplified:
         }
         # For values made only of coordinates, the number of each entry's coordinate.
         self._places: Known = {self._input: np.arange(len(lower), dtype=np.float64)}
-        self._steps = _live([left for step in graph.steps if (left := self._reduced(step))], self._output)
+        self._steps = needed([left for step in graph.steps if (left := self._reduced(step))], graph.outputs)
         self.barriers = self._barriers()
         lifted = [_chosen(step, self.barriers[step]) if step in self.barriers else step for step in self._steps]
-        self._lifted = _live(lifted, self._output)
+        self._lifted = needed(lifted, graph.outputs)
         self.operations = Graph(steps=self._steps).operations
 
     def _constant(self, value: Value, known: Known | None = None) -> Any:

@@ -21,19 +21,18 @@ __all__ = ["curvature", "sum_of_rows"]
 
 def _end(density: Density, given: Any, default: float) -> Floats:
     """One end of the box, for each coordinate."""
-    names, shapes = np.array([one.partition("[")[0] for one in density.coordinates]), {}
-    for variable in density.variables:
-        if variable.role == "parameter" and set(variable.scalars[:1]) <= set(density.coordinates):
-            shapes[variable.name] = variable.shape
-    ends = np.full(len(names), default)
-    for name, value in (given if isinstance(given, Mapping) else dict.fromkeys(shapes, given)).items():
-        if name not in shapes:
-            raise InputError(f"The box names {name!r}, which is no parameter. {suggestion(str(name), shapes)}")
+    places = {name: place for place, name in enumerate(density.coordinates)}
+    known = {one.name: one for one in density.variables if one.role == "parameter" and set(one.scalars) <= set(places)}
+    ends = np.full(len(density.coordinates), default)
+    for name, value in (given if isinstance(given, Mapping) else dict.fromkeys(known, given)).items():
+        if name not in known:
+            raise InputError(f"The box names {name!r}, which is no parameter. {suggestion(str(name), known)}")
+        shape = known[name].shape
         try:
-            value = np.broadcast_to(np.asarray(default if value is None else value, np.float64), shapes[name])
+            value = np.broadcast_to(np.asarray(default if value is None else value, np.float64), shape)
         except TypeError, ValueError:
-            raise InputError(f"The ends of {name!r} must be numbers that fit its shape, {shapes[name]}.") from None
-        ends[names == name] = value.ravel()
+            raise InputError(f"The ends of {name!r} must be numbers that fit its shape, {shape}.") from None
+        ends[[places[scalar] for scalar in known[name].scalars]] = value.ravel()
     return ends
 
 
