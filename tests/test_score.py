@@ -266,6 +266,7 @@ def test_minibatches():
     assert result.plan.steps > mc.plan_score(strong_convexity=low, smoothness=high, dimension=2).steps == 1
 
 
+@pytest.mark.slow
 def test_minibatches_keep_a_rare_large_row():
     design = np.r_[np.ones(19_999), 250.0]
     precision = design @ design

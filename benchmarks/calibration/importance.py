@@ -127,6 +127,9 @@ def annealed(density, size, truth, options, seed):
     return evidence(anneal(density, np.zeros(size), seed=seed, **options), truth)
 
 
+skewed = partial(annealed, log_gamma, 5, 5 * special.gammaln(0.7))
+
+
 def after_chains(density, size, truth, seed):
     posterior = mc.sample(density, init=np.zeros(size), method="mcmc", seed=seed)
     return evidence(posterior, truth) if posterior.reliable else None
@@ -167,12 +170,9 @@ STUDIES = [
     Study("Sampler: a clipped power law", clipped, 30),
     Study("Sampler: a mixture with a poor proposal", mixture, 6),
     Study("Sampler: the envelope of 11 successes in 12", enveloped, 30),
-    Study("Annealing: 5 skewed coordinates", partial(annealed, log_gamma, 5, 5 * special.gammaln(0.7), {}), 15),
-    Study(
-        "Annealing: the same in 4 temperatures",
-        partial(annealed, log_gamma, 5, 5 * special.gammaln(0.7), {"temperatures": 4}),
-        40,
-    ),
+    Study("Annealing: 5 skewed coordinates", partial(skewed, {}), 15),
+    Study("Annealing: the same in 4 temperatures", partial(skewed, {"temperatures": 4}), 40),
+    Study("Annealing: the same in 20 temperatures", partial(skewed, {"temperatures": 20}), 40),
     Study("Annealing: Cauchy from a normal reference", partial(annealed, cauchy, 1, LOG_PI, {}), 10),
     Study("After MCMC: Cauchy", partial(after_chains, cauchy, 1, LOG_PI), 6, True),
     Study("After MCMC: 3 Cauchy coordinates", partial(after_chains, cauchy, 3, 3 * LOG_PI), 5, True),

@@ -16,9 +16,9 @@ _LEAST_WORTH = 10
 _ROUNDING = 1e-11
 # The largest rounding error of the log density that is trusted, and the share of the weight that may have more.
 MOST_NOISE, _NOISY_SHARE = 0.01, 1e-3
-# Under a Cauchy tail the runs miss a few times the share that is seen just beyond them. Past a tenth, anything may be.
-_FAR_FACTOR, _MOST_FAR = 6, 0.1
-# Skewed weights usually run low, and show too little variance. The upper end allows for this many more like the largest.
+# The runs miss up to this multiple of the mass that is seen just beyond them. Past the second share, anything may be.
+_FAR_FACTOR, _MOST_FAR = 15, 0.05
+# Skewed weights usually run low, and show too little variance. The upper end allows for a few more like the largest.
 _UNSEEN = 3
 _FROZEN = (
     Hypothesis("the runs start independently from a normalised reference", Status.CHECKED),
