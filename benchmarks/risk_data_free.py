@@ -11,7 +11,7 @@ from sklearn.datasets import load_breast_cancer, load_digits
 
 from montecert import risk
 
-SEEDS, OPEN_ROWS = range(5), 30
+SEEDS = range(5)
 # Catoni's constants, which share delta. A grid this short costs less than the kl form's ln xi(m).
 CONSTANTS = np.array([0.5, 1, 2, 4])
 # The Fashion-MNIST certificates pay for this many runs on the same rows, so they hold together.
@@ -32,10 +32,10 @@ def show(name, result, started, error=""):
     )
 
 
-def table(load, scaling, name):
+def table(load, scaling, open_rows, name):
     """Each seed is a certificate of its own, with other open rows, which set the scaling."""
     inputs, labels = load(return_X_y=True)
-    model, sealed = risk.linear(scaling=scaling, classes=set(labels)), len(labels) - OPEN_ROWS
+    model, sealed = risk.linear(scaling=scaling, classes=set(labels)), len(labels) - open_rows
     for seed in SEEDS:
         started, rows = time.process_time(), risk.split(inputs, labels, held_out=sealed, seed=seed)
         show(
@@ -54,8 +54,9 @@ def images(mapping, name):
 
 
 TASKS = {
-    "breast-cancer": partial(table, load_breast_cancer, "columns"),
-    "digits": partial(table, load_digits, "shared"),
+    # A scale for each column takes more rows to learn than one for all.
+    "breast-cancer": partial(table, load_breast_cancer, "columns", 60),
+    "digits": partial(table, load_digits, "shared", 30),
     "fashion-features": partial(images, features),
     "fashion-pixels": partial(images, lambda pixels: (pixels - 0.3) / 2),
 }

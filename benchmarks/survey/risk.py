@@ -41,7 +41,7 @@ def _gibbs(count):
 
     inputs, labels = _rows(count)
     signed = np.where(labels, 1, -1)[:, None] * inputs
-    return partial(mc.risk.anneal_gibbs, lambda w: jnp.logaddexp(0, -signed @ w).sum(), np.zeros(10), seed=0)
+    return partial(mc.risk.anneal_gibbs, lambda w: jnp.logaddexp(0, -signed @ w).sum(), np.zeros(10), budget=2, seed=0)
 
 
 def _command(count):
@@ -75,6 +75,6 @@ JOBS = [
         lambda count: partial(_trained().predict, _rows(count)[0]),
     ),
     Job("risk.load", "with `save`; columns", (5, 50, 500), _stored),
-    Job("risk.anneal_gibbs", "10 weights; rows", (50, 500, 5000), _gibbs),
+    Job("risk.anneal_gibbs", "10 weights, `budget=2`; rows", (50, 500, 5000), _gibbs),
     Job("montecert risk", "linear or MLP; rows", _ROWS, _command),
 ]

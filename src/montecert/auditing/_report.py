@@ -67,7 +67,7 @@ class Audit:
         return "The draws pass: no check tells them from draws of the posterior."
 
     def summary(self) -> pd.DataFrame:
-        """A row for each scalar parameter: R-hat and effective sample size, and its comparison with our own draws."""
+        """A row for each scalar parameter: R-hat, effective sample size, and its gap from the reference draws."""
         frame = pd.DataFrame({"rhat": self.diagnostics.rhat, "ess": self.diagnostics.ess}, pd.Index(self.names))
         return frame.join(pd.DataFrame.from_dict({name: vars(one) for name, one in self.marginals.items()}, "index"))
 

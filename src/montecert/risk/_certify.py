@@ -69,7 +69,7 @@ class _Run:
     def hold_out(self, predictor: Predictor, unseen: Examples, miss: float) -> _Found:
         """The certificate of a model that never saw these rows."""
         losses, binary = self.losses(predictor, unseen)(predictor.weights), predictor.task.own_loss is None
-        statement = f"training and preprocessing were not given the {len(losses):,} held-out rows"
+        statement = f"training and preprocessing were not given the {len(losses):,} sealed rows"
         theorem = f"{_bounds.hold_out_theorem(binary=binary)}. It covers one model, trained on the other rows"
         upper = _bounds.hold_out_upper(losses, miss, binary=binary)
         return _Found(predictor, losses, upper, theorem, [Hypothesis(statement, Status.CHECKED)])

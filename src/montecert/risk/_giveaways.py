@@ -65,7 +65,7 @@ def names_cases(values: Floats, labels: Integers, *, ordered: bool) -> bool:
     """Whether the column looks like a person's id: many values recur, and each with one label of its own."""
     _, firsts, codes, counts = np.unique_all(values)
     recurring = counts > 1
-    if (count := int(recurring.sum())) < max(_FEWEST_CASES, 2 * (labels.max() + 1)):
+    if (count := int(recurring.sum())) < max(_FEWEST_CASES, 2 * (int(labels.max()) + 1)):
         return False
     pure = np.count_nonzero(np.bincount(codes, labels != labels[firsts][codes])[recurring] == 0)
     own = labels[firsts[recurring]]

@@ -30,7 +30,7 @@ class Cases(NamedTuple):
         """A random few of the kept rows with each code, in the order of the codes. `reason` follows "N rows"."""
         order = np.lexsort((np.random.default_rng([seed, *b"cases"]).random(len(codes)), codes))
         ranks = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
-        stays = ranks < np.broadcast_to(quotas, codes.max() + 1)[codes[order]]
+        stays = ranks < np.broadcast_to(quotas, int(codes.max()) + 1)[codes[order]]
         if stays.all():
             return self
         kept, surplus = self.kept[order[stays]], self.kept[order[~stays]]
@@ -82,7 +82,7 @@ def separate_cases(inputs: Floats, labels: Integers, repeats: str, seed: int) ->
     pairs = codes_of(codes * len(labels) + labels)
     sizes = np.bincount(pairs)
     few_and_noisy = len(counts) < min(FEWEST_ROWS, len(sizes))
-    if not (guessed and (few_and_noisy or _is_chance(inputs[firsts], np.count_nonzero(counts > 1)))):
+    if not (guessed and (few_and_noisy or _is_chance(inputs[firsts], int((counts > 1).sum())))):
         return every.thinned(codes, 1, "duplicate another in every input", seed)
     if (
         (times := int(np.gcd.reduce(sizes))) > 1

@@ -74,7 +74,8 @@ def invariant_measure(graph: Adjacency) -> Floats:
         # In many dimensions every cell touches every other, so they must be few to be solved for.
         size = math.ceil(max(_CELL * degrees.mean(), (band**2 / degrees.mean()) ** (1 / 3)))
         solve = partial(_by_two_levels, steps, _cells(steps, size))
-    inflow, mass = steps.T, np.ones(count)
+    inflow = steps.T
+    mass: Floats = np.ones(count)
     # A solve finds the masses down to a small share of their guesses. Where they are less still, it is repeated.
     for solves in range(_MOST_SOLVES):
         for _ in range(10 if solves else 5):

@@ -27,7 +27,7 @@ _BLAS = ThreadpoolController().select(user_api="blas")
 
 @cache
 def _signs() -> Floats:
-    return np.random.default_rng(0).choice([-1.0, 1.0], (_FLIPS, _BATCHES))
+    return np.random.default_rng(0).choice(np.array([-1.0, 1.0]), (_FLIPS, _BATCHES))
 
 
 @dataclass(frozen=True, eq=False)
