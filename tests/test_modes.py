@@ -116,3 +116,14 @@ def test_more_modes_than_can_be_found_are_not_reliable():
     posterior = by_chains(lambda x: jnp.sum(8 * jnp.cos(2 * x) - x**2 / 50), init=np.zeros(3), seed=5)
     assert not posterior.reliable
     assert "many modes" in " ".join(posterior.notes)
+
+
+@pytest.mark.slow
+def test_chains_leap_through_the_heavy_tails_of_several_modes():
+    def log_density(x):
+        return jnp.logaddexp(-jnp.log1p((x[0] - 5000) ** 2), -jnp.log1p((x[0] + 5000) ** 2))
+
+    posterior = by_chains(log_density, init=np.r_[5000.0], draws=16_000, budget=0.1, seed=1)
+    assert [mode.weight for mode in posterior.modes] == pytest.approx([0.5, 0.5], abs=0.03)
+    # Without leaps the chains would stay within a few hundred of a centre.
+    assert (np.abs(posterior.draws["x"]) > 5200).mean() == pytest.approx(1 / (200 * np.pi), rel=0.7)

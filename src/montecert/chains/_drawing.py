@@ -75,25 +75,22 @@ class Drawer:
         # The share of the failed moves that only met an edge of the support, and any NaN beside the mass.
         self._edges = 0.0
         self.fault: str | None = None
-        tails = heavy_tails(modes[0]) if len(modes) == 1 else None
+        tails, several = heavy_tails(modes), len(modes) > 1
+        for mode in modes if tails else ():
+            mode.drop_rotation()
         # The nominal seconds that Python adds to each iteration.
-        self.overhead = _HOP * (len(modes) if len(modes) > 1 else tails.leaps + 1 if tails else 0)
+        self.overhead = _HOP * (len(modes) + (tails.leaps if tails else 0)) if tails or several else 0.0
         self._mover: Mover = partial(move_group, tails=tails)
-        if tails:
-            modes[0].drop_rotation()
-        if len(modes) == 1:
-            self._points = modes[0].points
-            if tails:
-                self._discard(_DISCARDED * tails.kinds // tails.leaps)
-            return
-        self._mover = partial(move_between_modes, mixture=Mixture(modes), idle=[one.points for one in modes])
-        # Every mode starts with chains, so that R-hat fails if the jumps do not work.
-        starts = np.array([one.metric.position(one.points) for one in modes])
-        self._points = starts[np.arange(chains) % len(modes), :, np.arange(chains)].T
-        self._discard(_DISCARDED)
-
-    def _discard(self, iterations: int) -> None:
-        self._advance(Span(0, iterations, iterations + 1))
+        self._points = modes[0].points
+        if several:
+            idle = [one.points for one in modes]
+            self._mover = partial(move_between_modes, mixture=Mixture(modes), idle=idle, tails=tails)
+            # Every mode starts with chains, so that R-hat fails if the jumps do not work.
+            starts = np.array([one.metric.position(one.points) for one in modes])
+            self._points = starts[np.arange(chains) % len(modes), :, np.arange(chains)].T
+        if self.overhead:
+            discarded = _DISCARDED * tails.kinds // tails.leaps if tails else _DISCARDED
+            self._advance(Span(0, discarded, discarded + 1))
 
     def _chunk_length(self) -> int:
         kernel, size, tuning = self._kernel, self._relay.frozen.size + 3, self.modes[0].tuning

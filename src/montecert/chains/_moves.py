@@ -117,7 +117,7 @@ def _own_kernel(kernel: Kernel, generators: list[np.random.Generator]) -> Kernel
     return kernel
 
 
-def move_group(frozen: Frozen, order: Order, *, tails: Tails | None = None) -> Piece:
+def move_group(frozen: Frozen, order: Order, *, tails: Tails | None) -> Piece:
     """Move one group of chains in the only mode. Its points are whitened."""
     span, points, (metric,), (tuning,) = order.span, order.points, order.metrics, order.tunings
     kernel, width = _own_kernel(frozen.kernel, order.generators), points.shape[1]
@@ -155,9 +155,9 @@ def move_group(frozen: Frozen, order: Order, *, tails: Tails | None = None) -> P
 class _Hopper:
     """All chains, at the model's positions. The last generator chooses the jumps."""
 
-    def __init__(self, kernel: Kernel, order: Order, mixture: Mixture, idle: list[Floats]) -> None:
+    def __init__(self, kernel: Kernel, order: Order, mixture: Mixture, idle: list[Floats], tails: Tails | None) -> None:
         self.kernel, self.generator = _own_kernel(kernel, order.generators[:-1]), deepcopy(order.generators[-1])
-        self._order, self._mixture, self._idle = order, mixture, idle
+        self._order, self._mixture, self._idle, self._tails = order, mixture, idle, tails
         self.positions, self.moves = order.points, np.zeros(order.points.shape[1], np.intp)
         self.troubles: list[Floats] = []
         self.failures: list[list[Move]] = [[] for _ in idle]
@@ -169,6 +169,10 @@ class _Hopper:
         """
         generator, kernel, positions, mixture = self.generator, self.kernel, self.positions, self._mixture
         every, metrics = np.arange(positions.shape[1]), self._order.metrics
+        if self._tails:
+            positions = metrics[0].position(
+                self._tails.leap(kernel, metrics[0], metrics[0].whiten(positions), generator)
+            )
         chances = mixture.memberships(positions)
         labels = np.argmax(chances + generator.gumbel(size=chances.shape), axis=0)
         moved, errors = positions.copy(), np.empty(len(every))
@@ -196,9 +200,11 @@ class _Hopper:
         return errors, np.where(taken, there, here), np.argmax(mixture.memberships(self.positions), axis=0)
 
 
-def move_between_modes(frozen: Frozen, order: Order, *, mixture: Mixture, idle: list[Floats]) -> Piece:
+def move_between_modes(
+    frozen: Frozen, order: Order, *, mixture: Mixture, idle: list[Floats], tails: Tails | None
+) -> Piece:
     """Move all chains, with jumps. `idle` has whitened points in each mode."""
-    hopper, chosen = _Hopper(frozen.kernel, order, mixture, idle), order.span.chosen
+    hopper, chosen = _Hopper(frozen.kernel, order, mixture, idle, tails), order.span.chosen
     with jax.enable_x64(True), np.errstate(all="ignore"):
         hops = [(*hopper.hop(), hopper.positions) for _ in range(order.span.iterations)]
         errors, log_density, labels, positions = (np.stack(part, axis=-1) for part in zip(*hops, strict=True))

@@ -3,7 +3,7 @@
 A leap is a Metropolis step that multiplies the distance from the centre, along one line or in all directions.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +38,7 @@ class Tails(NamedTuple):
         """How many are tried before each move."""
         return min(self.kinds, _MOST_LEAPS)
 
-    def _leap(self, points: Floats, generator: np.random.Generator) -> tuple[Floats, Floats]:
+    def _offers(self, points: Floats, generator: np.random.Generator) -> tuple[Floats, Floats]:
         """Proposals, and their log Jacobians."""
         kinds = generator.integers(self.kinds, size=points.shape[1])
         parts, sizes, own = points.copy(), np.full(len(kinds), len(points)), kinds < self.kinds - 1
@@ -47,18 +47,22 @@ class Tails(NamedTuple):
         logs = 2 * generator.standard_normal(len(kinds)) * sizes ** -generator.random(len(kinds))
         return points + np.expm1(logs) * parts, sizes * logs
 
+    def leap(self, kernel: Kernel, metric: Metric, points: Floats, generator: np.random.Generator) -> Floats:
+        """The whitened points after one round of leaps."""
+        for _ in range(self.leaps):
+            offers, log_jacobians = self._offers(points, generator)
+            values, gradients = kernel.evaluate(metric, np.hstack([points, offers]))
+            here, there = np.split(np.where(usable(values, gradients), values, np.nan), 2)
+            taken = -generator.standard_exponential(len(here)) < there - here + log_jacobians
+            points = np.where(taken, offers, points)
+        return points
+
     def blocks(
         self, kernel: Kernel, metric: Metric, points: Floats, tuning: Tuning, iterations: int, failures: list[Move]
     ) -> Iterator[tuple[Block, Mask]]:
         """As `Kernel.blocks`, for a kernel with one group, and with leaps before each move."""
-        (generator,) = kernel.workers.generators
         for _ in range(iterations):
-            for _ in range(self.leaps):
-                offers, log_jacobians = self._leap(points, generator)
-                values, gradients = kernel.evaluate(metric, np.hstack([points, offers]))
-                here, there = np.split(np.where(usable(values, gradients), values, np.nan), 2)
-                taken = -generator.standard_exponential(len(here)) < there - here + log_jacobians
-                points = np.where(taken, offers, points)
+            points = self.leap(kernel, metric, points, kernel.workers.generators[0])
             for block, accepted in kernel.blocks(0, metric, points, tuning, 1, failures):
                 points = block.points[-1]
                 yield block, accepted
@@ -66,8 +70,7 @@ class Tails(NamedTuple):
                 return
 
 
-def heavy_tails(mode: WarmUp) -> Tails | None:
-    """The tails of a mode that has warmed up, if any is heavy."""
+def _seen_from(mode: WarmUp) -> Tails | None:
     kernel, metric, size = mode.kernel, mode.metric, mode.kernel.dimension
     extremes = np.abs(mode.positions - metric.centre).max(axis=1) / metric.widths[:, 0]
     axes = np.arange(size)[:, None] == np.union1d(probed(size), np.argsort(-extremes)[:16])
@@ -84,3 +87,9 @@ def heavy_tails(mode: WarmUp) -> Tails | None:
     if not (heavy := alone | together).any() and not (falls < _FALL).any():
         return None
     return Tails(np.where(alone, *lines)[:, heavy], gauges[:, heavy])
+
+
+def heavy_tails(modes: Sequence[WarmUp]) -> Tails | None:
+    """The first mode's heavy tails. What the other modes do not see too is only their own mass."""
+    tails = _seen_from(modes[0])
+    return tails if tails and all(map(_seen_from, modes[1:])) else None
