@@ -138,6 +138,10 @@ def no_counts():
     return mc.from_pymc(model), None, _known(stats.gamma(0.5, scale=1 / 3.01), 0.5 * np.log(0.01 / 3.01))
 
 
+def _below(end):
+    return lambda draws: draws["x"] < end
+
+
 def _draws(problem, route):
     def trial(seed):
         model, init, law = problem()
@@ -149,7 +153,7 @@ def _draws(problem, route):
         return {
             f"listed together, {route}": listed,
             "quantile": Claim(posterior.quantile("x", 0.99), law.ppf(0.99), unit),
-            "probability": Claim(posterior.probability(lambda draws: draws["x"] < law.ppf(0.3)), 0.3),
+            "probability": Claim(posterior.probability(_below(law.ppf(0.3))), 0.3),
             "log evidence": Claim(posterior.log_evidence(), law.log_evidence),
         }
 
@@ -164,7 +168,7 @@ def _envelope(problem):
 
     def trial(seed):
         envelope, law = source()
-        expectations = {"low": lambda draws: draws["x"] < law.ppf(0.3)}
+        expectations = {"low": _below(law.ppf(0.3))}
         found = mc.importance.sample(envelope, expectations=expectations, seed=seed).certificates
         claims = [Claim(found["log_normaliser"], law.log_evidence), Claim(found["mean[low]"], 0.3)]
         return {"envelope's evidence and expectation": claims}
