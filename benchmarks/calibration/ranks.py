@@ -168,7 +168,7 @@ class Model:
         return ranked(posterior, truth, lambda parameters: self.log_likelihood(parameters, table))
 
     def __str__(self):
-        parts = (self.family, self.link, self.groups.replace("|", r"\|"), self.feature, *self.changed_priors.values())
+        parts = (self.family, self.link, self.groups, self.feature, *self.changed_priors.values())
         return ", ".join(filter(None, parts))
 
 
@@ -203,7 +203,6 @@ def cauchy_location(seed):
 
 
 _LARGE_COUNTS = {"Intercept": "normal(4, 0.2)"}
-_REPEATS = {"transport": 100, "ellipsoid": 100, "variance-boxes": 100, "ladder": 30, "mcmc": 24}
 MODELS = [
     Model("bernoulli", "transport", "logit", changed_priors={"x": "normal(0, 10)"}),
     Model("bernoulli", "transport", "probit", feature="weights", changed_priors={"x": "laplace(0.3, 0.5)"}),
@@ -232,6 +231,6 @@ MODELS = [
     Model("ordinal", "mcmc", "probit"),
 ]
 STUDIES = [
-    *(RankStudy(str(model), model.trial, _REPEATS[model.method], model.method == "mcmc") for model in MODELS),
-    RankStudy("Cauchy location, through `sample`", cauchy_location, 60),
+    *(RankStudy(str(model), model.trial, 100, model.method == "mcmc") for model in MODELS),
+    RankStudy("Cauchy location, through `sample`", cauchy_location, 100),
 ]
