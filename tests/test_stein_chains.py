@@ -165,7 +165,7 @@ def test_a_simulated_step_gives_estimates():
     def step(x, generator):
         return x - 0.1 * (x - 0.5) + 0.2**0.5 * generator.choice([-1, 1], x.shape)
 
-    points = np.random.default_rng(0).normal(0.5, 1, 4000)
+    points = np.random.default_rng(0).normal(0.5, 1, 20_000)
     result = stein.sampled_mismatches(step, points, -1, time_step=0.1, confidence=0.999, seed=1)
     assert 0.45 < result.drift.lower < 0.5 < result.drift.upper < 0.55
     assert 0.06 < result.diffusion.lower < 0.05 * 3**0.5 < result.diffusion.upper < 0.11
