@@ -19,7 +19,7 @@ def network(library, constants, x):
     shift, scale, first, second, third, bias = constants
     one = ((shift - x) / scale).reshape(1, 3) @ first * scale[0] - bias[None]
     two = second @ (scale[1] * library.maximum(one, 0).reshape(4) + bias)
-    three = library.maximum(two, 0) + bias
+    three = -(library.maximum(two, 0) + bias)
     return library.maximum(three, 0) @ third, (one, two, three)
 
 
@@ -54,6 +54,18 @@ def test_every_bound_holds_in_exact_arithmetic(orders, reach):
             assert all(a <= b <= c for a, b, c in zip(low[at].tolist(), values, high[at].tolist(), strict=True))
         rest = exact(rows[at]) @ outputs + exact(extra[at]) @ neurons - exact(lines.coefficients[at]) @ exact(point)
         assert lines.offsets[at].item() <= rest
+
+
+def test_leaving_out_the_neurons_that_are_off_changes_no_bound():
+    generator = np.random.default_rng(2)
+    engine, lower = engine_of(random_constants(generator, 0)), generator.normal(size=(30, 3))
+    upper = lower + np.geomspace(0.01, 3, 30)[:, None]
+    together = np.array(relaxed_on(engine, lower, upper).neurons)
+    alone = np.hstack([relaxed_on(engine, lower[[at]], upper[[at]]).neurons for at in range(30)])
+    off, opened = together[1] <= 0, (together[0] < 0) & (together[1] > 0)
+    assert (off[:, :4].any(axis=1) & opened[:, 4:].any(axis=1)).any()
+    np.testing.assert_allclose(alone[:, opened], together[:, opened], rtol=1e-9)
+    np.testing.assert_array_equal(alone[1] <= 0, off)
 
 
 def test_the_derivatives_of_a_bound_match_its_differences():

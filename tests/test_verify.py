@@ -17,6 +17,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 
 from montecert import Certificate, InputError
 from montecert.cli import main
+from montecert.intervals import engine_hypothesis
 from montecert.networks import _search, load_network, verify
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -38,7 +39,7 @@ def engine(request, monkeypatch):
     if request.param == "compiled":
         monkeypatch.setattr(_search, "perceptron", lambda *arguments: None)
     else:
-        monkeypatch.delattr(_search, "Compiled")
+        monkeypatch.delattr(_search.Compiled, "bound")
 
 
 def random_layers(sizes, seed):
@@ -165,6 +166,14 @@ def test_a_pole_is_never_proved_safe(decide):
 )
 def test_kinds_of_property(lower, upper, unsafe, verdict, decide, engine):
     assert decide(MAXIMUM, lower, upper, unsafe).verdict == verdict
+
+
+@pytest.mark.slow
+def test_an_output_that_is_exactly_on_the_edge_is_confirmed(decide):
+    result = decide(perceptron([([[0.3], [0.2]], [0.1]), ([[0.7]], [0])]), [-1, -1], [1, 1], "(<= Y_0 0)", timeout=30)
+    assert result.verdict == "sat"
+    assert result.counterexample.upper == 0
+    assert result.certificate.hypotheses[-1] == engine_hypothesis()
 
 
 def test_a_counterexample_lies_inside_the_decimal_bounds(decide):

@@ -130,10 +130,10 @@ class Compiled:
         found: Bounds = self._on_batch(partial(compiled, self._plan, self._constants, steps), margins, batch)
         return found
 
-    def largest(self, margins: Margins, points: Floats) -> tuple[Floats, Floats]:
+    def largest(self, margins: Margins, points: Floats) -> tuple[Floats, Callable[[], Floats]]:
         """By JAX's own derivative."""
         values, gradients = self._on_batch(partial(_largest, self._network.graph, self._weights), margins, points)
-        return values, gradients
+        return values, lambda: gradients
 
     @cached_property
     def _enclosure(self) -> Callable[[Floats, Floats], Enclosure]:

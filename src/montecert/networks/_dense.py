@@ -3,6 +3,7 @@
 docs/networks.md derives the allowance for rounding.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -39,7 +40,39 @@ def _rectifiers(low: Floats, high: Floats, charges: Floats) -> _Rectifiers:
 
 def _times(rows: Floats, matrix: Floats) -> Floats:
     """One matrix product for all the rows of all the branches."""
-    return (rows.reshape(-1, len(matrix)) @ matrix).reshape(*rows.shape[:-1], matrix.shape[1])
+    return (rows.reshape(math.prod(rows.shape[:-1]), len(matrix)) @ matrix).reshape(*rows.shape[:-1], matrix.shape[1])
+
+
+def _dots(rows: Floats, vectors: Floats) -> Floats:
+    """Each row times its branch's vector."""
+    return np.asarray(np.matvec(rows.swapaxes(0, 1), vectors).T)
+
+
+def _backward(
+    rows: Floats,
+    offsets: Floats,
+    chain: list[Layer],
+    rectifiers: list[_Rectifiers],
+    extra: list[Floats] | None = None,
+) -> tuple[Floats, Floats, list[Floats]]:
+    """Carry coefficients on the last ReLUs' results back to the inputs. Also give those that reached each layer.
+
+    The axes are row, branch and neuron, so that a product with the slopes runs over the last two at once.
+    """
+    reached = []
+    for at, (lower, upper, intercepts, charges) in reversed(list(enumerate(rectifiers))):
+        reached.append(rows)
+        negative = np.minimum(rows, 0)
+        offsets = offsets + _dots(negative, intercepts + 2 * charges) - _dots(rows, charges)
+        negative *= upper - lower
+        rows = rows * lower
+        rows += negative
+        if extra:
+            rows += extra[at]
+            offsets -= _dots(abs(extra[at]), charges)
+        offsets += _times(rows, chain[at].biases[:, None])[..., 0]
+        rows = _times(rows, chain[at].weights.T)
+    return rows, offsets, reached[::-1]
 
 
 class _Relaxed:
@@ -49,13 +82,15 @@ class _Relaxed:
         self._engine, self._rectifiers = engine, list[_Rectifiers]()
         self._middle, reach = lower / 2 + upper / 2, np.maximum(-lower, upper)
         self._radius = upper / 2 - lower / 2 + engine.error * reach + _UNDERFLOW
-        self._underflow = _UNDERFLOW * (1 + reach.sum(axis=1, keepdims=True))
+        self._underflow = _UNDERFLOW * (1 + reach.sum(axis=1))
         self.undefined, self.neurons = np.zeros(len(lower), bool), (known[0].copy(), known[1].copy())
         lows, highs = map(engine.layers.parts, self.neurons)
+        # The layers so far, without the neurons that are off in every branch.
+        chain, rectifiers, live = list[Layer](), list[_Rectifiers](), np.arange(lower.shape[1])
         for at, (layer, magnitudes) in enumerate(zip(engine.chain, engine.magnitudes, strict=True)):
             sizes = np.maximum(-lower, upper) @ magnitudes + layer.bias_sizes
             self._charges = engine.error * sizes + _UNDERFLOW
-            self._underflow = self._underflow + _UNDERFLOW * sizes.sum(axis=1, keepdims=True)
+            self._underflow = self._underflow + _UNDERFLOW * sizes.sum(axis=1)
             centre = (lower / 2 + upper / 2) @ layer.weights + layer.biases
             spread = (upper / 2 - lower / 2 + _UNDERFLOW) @ magnitudes + self._charges
             spread[~np.isfinite(abs(centre) + spread)] = np.nan
@@ -63,54 +98,44 @@ class _Relaxed:
             if at < len(lows):
                 low, high = lows[at], highs[at]
                 low[:], high[:] = np.maximum(low, self.outputs[0]), np.minimum(high, self.outputs[1])
+                layer = layer._replace(weights=layer.weights[live])
                 if at:
-                    self._refine(layer, low, high)
+                    self._refine(layer, low, high, chain, rectifiers)
                 self._rectifiers.append(_rectifiers(low, high, self._charges))
+                live = np.flatnonzero(~(high <= 0).all(axis=0))
+                chain.append(layer._replace(weights=layer.weights.take(live, 1), biases=layer.biases[live]))
+                rectifiers.append(_Rectifiers(*(part.take(live, 1) for part in self._rectifiers[-1])))
                 lower = np.maximum(low, 0)
                 upper = np.maximum(high, lower)
 
-    def _refine(self, layer: Layer, low: Floats, high: Floats) -> None:
-        """Narrow the bounds on the newest layer's open neurons, in place."""
+    def _refine(
+        self, layer: Layer, low: Floats, high: Floats, chain: list[Layer], rectifiers: list[_Rectifiers]
+    ) -> None:
+        """Narrow the bounds on the open neurons of the layer that follows the chain, in place."""
         opened = (low < 0) & (high > 0)
-        order, counts = np.argsort(~opened, axis=1, kind="stable"), opened.sum(axis=1)
+        order, counts = np.argsort(~opened, axis=1, kind="stable").T, opened.sum(axis=1)
+        # With the most open first, each pass takes a leading slice of the branches.
+        ranked = np.argsort(-counts, kind="stable")
+        rectifiers = [_Rectifiers(*(part.take(ranked, 0) for part in one)) for one in rectifiers]
         for start in range(0, counts.max(), _TOGETHER):
-            branches = np.flatnonzero(counts > start)
-            at = branches[:, None], (chosen := order[branches, start : start + _TOGETHER])
+            branches = ranked[: np.count_nonzero(counts > start)]
+            at = branches, (chosen := order[start : start + _TOGETHER, branches])
             rows, biases, charges = layer.weights.T[chosen], layer.biases[chosen], self._charges[at]
-            rows, offsets = np.hstack([rows, -rows]), np.hstack([biases - charges, -biases - charges])
-            rectifiers = [_Rectifiers(*(part[branches] for part in one)) for one in self._rectifiers]
-            rows, offsets, _ = self._backward(rows, offsets - self._underflow[branches], rectifiers)
-            least = offsets + np.matvec(rows, self._middle[branches]) - np.matvec(abs(rows), self._radius[branches])
-            least = np.where(np.isfinite(least), least, -np.inf).reshape(len(branches), 2, -1)
-            low[at], high[at] = np.maximum(low[at], least[:, 0]), np.minimum(high[at], -least[:, 1])
-
-    def _backward(
-        self, rows: Floats, offsets: Floats, rectifiers: list[_Rectifiers], extra: list[Floats] | None = None
-    ) -> tuple[Floats, Floats, list[Floats]]:
-        """Carry coefficients on the last ReLUs' results back to the inputs. Also give those that reached each layer."""
-        reached = []
-        for at, (lower, upper, intercepts, charges) in reversed(list(enumerate(rectifiers))):
-            reached.append(rows)
-            negative, layer = np.minimum(rows, 0), self._engine.chain[at]
-            offsets = offsets + np.matvec(negative, intercepts + 2 * charges) - np.matvec(rows, charges)
-            negative *= (upper - lower)[:, None]
-            rows = rows * lower[:, None]
-            rows += negative
-            if extra:
-                rows += extra[at]
-                offsets -= np.matvec(abs(extra[at]), charges)
-            offsets += rows @ layer.biases
-            rows = _times(rows, layer.weights.T)
-        return rows, offsets, reached[::-1]
+            rows, offsets = np.concatenate([rows, -rows]), np.concatenate([biases - charges, -biases - charges])
+            leading = [_Rectifiers(*(part[: len(branches)] for part in one)) for one in rectifiers]
+            rows, offsets, _ = _backward(rows, offsets - self._underflow[branches], chain, leading)
+            least = offsets + _dots(rows, self._middle[branches]) - _dots(abs(rows), self._radius[branches])
+            least = np.where(np.isfinite(least), least, -np.inf).reshape(2, -1, len(branches))
+            low[at], high[at] = np.maximum(low[at], least[0]), np.minimum(high[at], -least[1])
 
     def _below(self, rows: Floats, extra: Floats, rectifiers: list[_Rectifiers]) -> Lines:
-        last, parts = self._engine.chain[-1], self._engine.layers.parts(extra)
-        offsets = rows @ last.biases - np.matvec(abs(rows), self._charges) - self._underflow
-        rows, offsets, reached = self._backward(_times(rows, last.weights.T), offsets, rectifiers, parts)
+        chain, rows, extra = self._engine.chain, rows.swapaxes(0, 1), extra.swapaxes(0, 1)
+        offsets = rows @ chain[-1].biases - _dots(abs(rows), self._charges) - self._underflow
+        rows, parts = _times(rows, chain[-1].weights.T), self._engine.layers.parts(extra)
+        rows, offsets, reached = _backward(rows, offsets, chain, rectifiers, parts)
         finite = np.isfinite(offsets[..., None] + rows).all(axis=-1, keepdims=True)
-        return Lines(
-            np.where(finite, rows, 0), np.where(finite, offsets[..., None], -np.inf), joined(np, reached, extra)
-        )
+        parts = [np.where(finite, rows, 0), np.where(finite, offsets[..., None], -np.inf), joined(np, reached, extra)]
+        return Lines(*(part.swapaxes(0, 1) for part in parts))
 
     def lines(self, rows: Floats, extra: Floats) -> Lines:
         return self._below(rows, extra, self._rectifiers)
@@ -158,17 +183,21 @@ class Dense:
         relaxed = _Relaxed(self, batch.lower, batch.upper, (batch.low, batch.high))
         return bound(np, relaxed, self.layers, steps, margins, batch, self._few_inputs)
 
-    def largest(self, margins: Margins, points: Floats) -> tuple[Floats, Floats]:
+    def largest(self, margins: Margins, points: Floats) -> tuple[Floats, Callable[[], Floats]]:
         """By one pass forward and one back."""
         (*hidden, last), results = self.chain, [points]
         for layer in hidden:
             results.append(np.maximum(results[-1] @ layer.weights + layer.biases, 0))
         values = margins.at(points, results[-1] @ last.weights + last.biases)
         at = np.arange(len(points)), values.argmax(axis=1)
-        gradients = margins.on_outputs[at] @ last.weights.T
-        for layer in reversed(hidden):
-            gradients = (gradients * (results.pop() > 0)) @ layer.weights.T
-        return values[at], gradients if margins.on_inputs is None else gradients + margins.on_inputs[at]
+
+        def gradients() -> Floats:
+            rows: Floats = margins.on_outputs[at] @ last.weights.T
+            for layer, result in zip(hidden[::-1], results[:0:-1], strict=True):
+                rows = (rows * (result > 0)) @ layer.weights.T
+            return rows if margins.on_inputs is None else rows + margins.on_inputs[at]
+
+        return values[at], gradients
 
     def enclose(self, lower: Floats, upper: Floats) -> Ends:
         """By intervals."""

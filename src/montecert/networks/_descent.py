@@ -43,8 +43,8 @@ class Descent:
         margins, points, directions = self._goals.margins.of(goals), np.clip(starts, *box), np.zeros_like(starts)
         best = Candidates(goals, np.full(len(goals), np.inf), points)
         for count in range(steps):
-            values, gradients = self._engine.largest(margins, points)
-            best = best.improved(values, points)
+            values, differentiate = self._engine.largest(margins, points)
+            best, gradients = best.improved(values, points), differentiate()
             directions = _MOMENTUM * directions + np.where(np.isfinite(gradients), gradients, 0)
             points = np.clip(points - _DECAY ** (count / steps) * firsts * np.sign(directions), *box)
         return best

@@ -74,8 +74,8 @@ class Engine(Protocol):
     def bound(self, steps: int, margins: Margins, batch: Branch) -> Bounds:
         """Bound the margins on each branch, with so many steps of tuning."""
 
-    def largest(self, margins: Margins, points: Floats) -> tuple[Floats, Floats]:
-        """About the largest margin at each point, and a positive multiple of its gradient."""
+    def largest(self, margins: Margins, points: Floats) -> tuple[Floats, Callable[[], Floats]]:
+        """About the largest margin at each point, and on demand a positive multiple of its gradient."""
 
     def enclose(self, lower: Floats, upper: Floats) -> Ends:
         """Bounds on the outputs over a box, which are not finite if the network may be undefined there."""

@@ -84,6 +84,9 @@ def _chain(traced: Traced) -> list[Layer] | None:
         side, (current,) = step.inputs.index(current), step.outputs
         if _keeps_order(step):
             continue
+        if step.name == "neg":
+            layer = layer._replace(weights=-layer.weights, biases=-layer.biases)
+            continue
         if len(step.inputs) != 2:
             return None
         other = step.inputs[1 - side]

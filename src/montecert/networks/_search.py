@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
+from functools import cached_property
 from itertools import batched, count, islice
 from threading import Event
 from typing import NamedTuple
@@ -52,12 +53,6 @@ def _row(batch: Branch, row: int) -> Branch:
     return Branch(*(field[row].copy() for field in batch))
 
 
-def _engine(network: Network, few_inputs: bool) -> Engine:
-    traced = trace(network, np.zeros(network.inputs))
-    chain = perceptron(traced, MOST_NEURONS_IF_SMALL)
-    return Dense(chain, few_inputs) if chain else Compiled(network, traced, few_inputs)
-
-
 class Search:
     """One run. Another thread may read `branches` and set `stop` while it lasts."""
 
@@ -66,7 +61,9 @@ class Search:
         self.goals = goals_of(claim)
         free = max(region.free_inputs for region in claim.regions)
         self.few_inputs = few_inputs = free <= _MOST_SPLIT_INPUTS
-        self.engine = _engine(network, few_inputs)
+        self._traced = trace(network, np.zeros(network.inputs))
+        chain = perceptron(self._traced, MOST_NEURONS_IF_SMALL)
+        self.engine: Engine = Dense(chain, few_inputs) if chain else self._compiled
         self.descent, layers = Descent(self.engine, self.goals), self.engine.layers
         # A neuron is split, rather than an input, where no more than this many are open.
         most_open = max(_OPEN_PER_PAIR_OF_INPUTS * free**2, _FEW_OPEN) if set(layers.kinds) == {"relu"} else 0
@@ -75,6 +72,16 @@ class Search:
         self.samples = _SAMPLES if few_inputs and layers.neurons <= MOST_NEURONS_IF_SMALL else 1
         self.generator = np.random.default_rng(0)
         self.branches = self.undecided = 0
+
+    @cached_property
+    def _compiled(self) -> Compiled:
+        return Compiled(self.network, self._traced, self.few_inputs)
+
+    def _engines(self) -> Iterator[Engine]:
+        """Only the compiled engine keeps exact values exact, as `(<= Y_0 0)` needs of a ReLU that is off."""
+        yield self.engine
+        if isinstance(self.engine, Dense):
+            yield self._compiled
 
     def _check_stop(self) -> None:
         if self.stop.is_set():
@@ -99,8 +106,11 @@ class Search:
             if values[at] <= 0:
                 point = self.descent.deepened(goals[at], points[at])
                 region, case = self.goals.cases[goals[at]]
-                if found := confirm(point, region, case, self.network.input_type, self.engine.enclose):
-                    return found
+                for engine in self._engines():
+                    if found := confirm(point, region, case, self.network.input_type, engine.enclose):
+                        # The verdict rests on this engine's hypotheses.
+                        self.engine = engine
+                        return found
         return None
 
     def _roots(self) -> Iterator[Branch]:
