@@ -14,6 +14,7 @@ from montecert.models._row_densities import Own, negative_binomial_constants, ne
 from montecert.models._rows import Rows
 from montecert.models._shapes import Square
 from montecert.models._summary import summarise
+from montecert.rounding import Floats, Integers, Mask
 
 # A function of the coefficients, each group term's effects and the family's own parameters.
 Total = Callable[[Values, Sequence[Values], Own], Values]
@@ -37,12 +38,35 @@ def _gaussian(rows: Rows, outcome: Outcome) -> Total:
     return total
 
 
-def _from_pieces(rows: Rows, pieces: list[Piece]) -> Total:
+def _padded(count: int) -> tuple[Integers, Mask]:
+    """That many rows, then the last again up to a round number, so that similar tables share one compilation.
+
+    Also says which are the real ones.
+    """
+    places = np.arange(count + -count % (1 << max(count.bit_length() - 4, 3)))
+    return np.minimum(places, count - 1), places < count
+
+
+def _merged(rows: Rows, *counts: Floats, apart: Sequence[Floats] = ()) -> tuple[Rows, Integers, list[Floats]]:
+    """`Rows.merged`, padded with rows that count for nothing if their number then depends on the values."""
+    merged, originals, totals = rows.merged(*counts, apart=apart)
+    if merged is rows:
+        return merged, originals, totals
+    places, real = _padded(len(originals))
+    return merged[places], originals[places], [total[places] * real for total in totals]
+
+
+def _from_pieces(rows: Rows, pieces: list[Piece], unmerged: int) -> Total:
     """The pieces' shapes differ by a constant at most, so they are evaluated as one."""
     index = np.concatenate([np.flatnonzero(mask) for mask, _ in pieces])
     order = np.argsort(index, kind="stable")
     columns = np.vstack([np.hstack([one.design, one.offset, one.weight, one.tilt]) for _, one in pieces])
-    signs, offsets, weights, tilts = columns[order].T.copy()
+    columns = columns[order]
+    if len(order) != unmerged:
+        places, real = _padded(len(order))
+        order, columns = order[places], columns[places]
+        columns[~real, 2:] = 0
+    signs, offsets, weights, tilts = columns.T.copy()
     rows = rows[index[order]]
     rows = replace(rows, offset=rows.offset + signs * offsets).times(signs)
     shape = pieces[0][1].shape.coarse if weights.sum() < _MOST_COARSE_WEIGHT else pieces[0][1].shape
@@ -57,7 +81,7 @@ def _from_pieces(rows: Rows, pieces: list[Piece]) -> Total:
 
 
 def _negative_binomial(rows: Rows, outcome: Outcome) -> Total:
-    rows, _, (counts, copies) = rows.merged(outcome.copies * outcome.values, outcome.copies)
+    rows, _, (counts, copies) = _merged(rows, outcome.copies * outcome.values, outcome.copies)
     distinct, places = np.unique(outcome.values[outcome.values > 0], return_inverse=True)
     repeats = np.bincount(places, outcome.copies[outcome.values > 0])
     # Padding lets similar tables share one compilation.
@@ -80,7 +104,7 @@ def _row_by_row(family: str, link: str, rows: Rows, outcome: Outcome) -> Total:
         rows, upper = replace(rows, offset=rows.offset - outcome.values), outcome.upper
         outcome = replace(outcome, values=0 * outcome.values, upper=None if upper is None else upper - outcome.values)
     apart = [one for one in (outcome.values, outcome.errors, outcome.censoring, outcome.upper) if one is not None]
-    rows, originals, (copies,) = rows.merged(outcome.copies, apart=apart)
+    rows, originals, (copies,) = _merged(rows, outcome.copies, apart=apart)
     outcome = outcome[originals]
 
     def total(coefficients: Values, effects: Sequence[Values], own: Own) -> Values:
@@ -109,8 +133,8 @@ def total_likelihood(family: str, link: str, rows: Rows, outcome: Outcome) -> To
         return _negative_binomial(rows, outcome)
     if family == "poisson":
         rows, _, (counts, copies) = rows.merged(weights * values, weights)
-        return _from_pieces(rows, poisson_rows(counts, copies))
+        return _from_pieces(rows, poisson_rows(counts, copies), len(values))
     if outcome.trials is not None:
         rows, _, (successes, failures) = rows.merged(weights * values, weights * (outcome.trials - values))
-        return _from_pieces(rows, binomial_rows(successes, failures, link))
+        return _from_pieces(rows, binomial_rows(successes, failures, link), len(values))
     return _row_by_row(family, link, rows, outcome)
