@@ -121,6 +121,13 @@ def test_gaussian_weights_of_any_size_have_the_evidence_of_quadrature(factor):
     assert_matches(posterior, integrate(joint, {"sigma": sigmas}))
 
 
+def test_weights_lost_in_rounding_leave_the_prior():
+    table = {"y": [1, 3, 2], "x": [1, 2, 3], "e": 1}
+    posterior = mc.fit("weighted(se(y, e), 1e-20) ~ 0 + x", table, priors={"x": "normal(5, 1)"}, seed=0)
+    for certificate, truth in (posterior.mean("x"), 5), (posterior.log_evidence(), 0):
+        assert truth - 0.3 < certificate.lower < truth < certificate.upper < truth + 0.3
+
+
 @pytest.mark.parametrize(
     ("weights", "cause"), [([0.5, 0.5], "weights add up to less"), ([1.5, 1], "can fit the outcome exactly")]
 )

@@ -25,7 +25,7 @@ def _vanishing_noise(marginal: Marginal, lower: Floats, upper: Floats) -> Floats
     # With no residual, det(I - M) >= 1 - trace(M) bounds the volume, and that trace is twice its slope.
     corner = marginal.evaluate(np.exp(np.hstack([upper[:, :1], lower[:, 1:]])))
     trace = 2 * (corner.volume_slopes[:, 0] + corner.error)
-    return np.where((trace < 1) & (marginal.model.surplus == 0), -np.log1p(-trace) / 2, np.inf)
+    return np.where((trace < 1) & (rows == len(marginal.model.outcome)), -np.log1p(-trace) / 2, np.inf)
 
 
 def bound_boxes(marginal: Marginal, lower: Floats, upper: Floats, inside: Floats) -> tuple[Floats, Floats, Floats]:

@@ -35,7 +35,7 @@ class Plan:
 
 def _check_resolution(points: Floats) -> None:
     """Refuse draws that rounding to float64 moves by a visible part of their spread."""
-    if len(points) < _SUCCESSES // 3:
+    if len(points) < 2:
         return
     low, high = np.quantile(points, [0.25, 0.75], axis=0)
     if (UNIT * np.abs(low) > MOST_ROUNDING * (high - low)).any():

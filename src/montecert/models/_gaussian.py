@@ -30,13 +30,13 @@ class GaussianModel:
     terms: tuple[GroupTerm, ...]
     noise: ScalePrior | None
     log_constant: float
-    # With weights, each row is multiplied by the root of its own, and this is their sum less the number of rows.
-    surplus: float = 0.0
+    # With weights, each row is multiplied by the root of its own, and this is their sum.
+    total_weight: float | None = None
 
     @property
     def observations(self) -> float:
         """The power of the noise scale that divides the likelihood."""
-        return len(self.outcome) + self.surplus
+        return self.total_weight or len(self.outcome)
 
     @property
     def effects(self) -> int:

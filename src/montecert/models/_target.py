@@ -32,7 +32,7 @@ def _gaussian(parts: Parts, columns: Floats) -> GaussianModel:
         terms=_terms(parts, np.sqrt(outcome.copies) / outcome.noise),
         noise=parts.priors.scales.get("sigma"),
         log_constant=-float(outcome.copies @ np.log(outcome.noise)),
-        surplus=float((outcome.copies - 1).sum()),
+        total_weight=float(outcome.copies.sum()),
     )
 
 
