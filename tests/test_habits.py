@@ -50,6 +50,29 @@ def test_numbers_that_are_text_by_accident_are_numbers():
     assert names("y ~ year", marked, drop_missing=True) == ["Intercept", "year", "sigma"]
 
 
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("year ~ x", "gaussian"),
+        ("year ~ x", "poisson"),
+        ("y ~ year + log(year)", "gaussian"),
+        ("y ~ bs(year, df=4)", "gaussian"),
+        ("y ~ x + offset(year) + (I(year > 2000)|side)", "gaussian"),
+        ("weighted(side, year) ~ x", "bernoulli"),
+    ],
+)
+def test_text_is_numbers_where_only_numbers_will_do(formula, family):
+    text, numbers = (build_regression(formula, one, family=family) for one in (TABLE, TABLE.astype({"year": int})))
+    assert text.description.data_digest == numbers.description.data_digest
+
+
+def test_text_stays_labels_where_labels_will_do():
+    table = TABLE.assign(log=["1", "2"] * 30)
+    assert names("y ~ log + log(x)", table)[1] == "log[2]"
+    assert len(names("y ~ I(year == '1991')", table)) == 3
+    assert "'2' is 1" in build_regression("log ~ x", table, family="bernoulli").description.notes[0]
+
+
 def test_new_rows_may_hold_numbers_as_text(curved):
     pd.testing.assert_frame_equal(curved.predict({"x": ["2", "3"]}), curved.predict({"x": [2, 3]}))
 

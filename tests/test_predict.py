@@ -187,9 +187,21 @@ def test_many_rows_need_little_memory_and_few_are_kept():
     assert peak < 12_000 * 2000 * 8 / 5
     assert len(observed := posterior.observed) == 10_000
     assert observed.tolist() == table.y[observed.index].tolist()
+
+
+def test_effects_average_every_fitted_row_and_a_loaded_sample_asks_for_them(tmp_path):
+    generator = np.random.default_rng(0)
+    table = pd.DataFrame(generator.exponential(size=(12_000, 3)), columns=["y", "x", "w"])
+    posterior = mc.fit("weighted(y, w) ~ I(x**2)", table, draws=20, seed=0)
+    (found,) = (effects := posterior.marginal_effects()).draws.values()
+    expected = 2 * np.average(table.x, weights=table.w) * posterior.draws["I(x ** 2)"]
+    np.testing.assert_allclose(found.ravel(), expected.ravel(), rtol=1e-7)
+    assert "the 12,000 fitted rows" in effects.meaning
+    posterior.save(tmp_path / "fit.nc")
+    loaded = mc.load(tmp_path / "fit.nc")
     with pytest.raises(mc.InputError, match="keeps only 10,000 of its 12,000 rows"):
-        posterior.marginal_effects("x")
-    assert "the 12,000 given rows" in posterior.marginal_effects("x", data=table).meaning
+        loaded.contrast({"x": 1}, {})
+    assert "the 12,000 given rows" in loaded.marginal_effects("x", data=table).meaning
 
 
 def test_editing_the_table_later_changes_nothing():

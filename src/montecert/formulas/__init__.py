@@ -11,6 +11,7 @@ from montecert.formulas._modifiers import (
     RIGHT,
     drop_weightless,
     needed_columns,
+    quantities,
 )
 from montecert.formulas._outcomes import Outcome, read_outcome, row_constants
 from montecert.formulas._syntax import CODERS, Formula, FormulaText, Leaf
@@ -42,6 +43,7 @@ __all__ = [
     "needed_columns",
     "numbers",
     "places",
+    "quantities",
     "read_outcome",
     "row_constants",
     "with_intercept",

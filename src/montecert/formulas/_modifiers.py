@@ -16,6 +16,7 @@ LEFT, NONE, RIGHT, INTERVAL = -1.0, 0.0, 1.0, 2.0
 COUNTS = ("poisson", "negative-binomial")
 _STATUSES = {"left": LEFT, "none": NONE, "right": RIGHT, "interval": INTERVAL}
 _CENSORABLE = ("gaussian", "student-t", "gamma", "beta", *COUNTS)
+_LABELLED = ("bernoulli", "categorical", "ordinal")
 _FORMS = {"weighted": {2: "weighted(y, w)"}, "censored": {2: "censored(y, status)", 3: "censored(y, upper, status)"}}
 
 
@@ -46,6 +47,26 @@ def needed_columns(formula: Formula) -> list[str]:
     inner, modifiers = unwrapped(formula.outcome)
     columns = _columns(inner, inner.tree, *(arguments[-1] for arguments in modifiers.values()))
     return replace(formula, outcome=replace(inner, columns=columns)).columns
+
+
+def _operands(tree: ast.AST) -> set[str]:
+    """The columns in an expression, except where they are compared with a label."""
+    match tree:
+        case ast.Name():
+            return {tree.id}
+        case ast.Compare() if any(isinstance(getattr(node, "value", None), str) for node in ast.walk(tree)):
+            return set()
+    return set().union(*map(_operands, tree.args if isinstance(tree, ast.Call) else ast.iter_child_nodes(tree)))
+
+
+def quantities(formula: Formula, family: str) -> set[str]:
+    """The columns that the formula can use only as numbers."""
+    inner, modifiers = unwrapped(formula.outcome)
+    terms = [*formula.terms, *(term for group in formula.groups for term in group)]
+    leaves = [*formula.offsets, *(leaf for term in terms for leaf in term if not leaf.is_bare)]
+    trees = [leaf.tree for leaf in leaves] + [tree for arguments in modifiers.values() for tree in arguments]
+    trees += [] if inner.is_bare and family in _LABELLED else [inner.tree]
+    return set().union(*map(_operands, trees))
 
 
 def drop_weightless(leaf: Leaf, table: Table) -> int:
@@ -90,7 +111,9 @@ def read_statuses(arguments: list[ast.expr], table: Table, family: str) -> Float
 
 
 def _functions(tree: ast.expr) -> set[str]:
-    return {ast.unparse(node.func).removeprefix("np.") for node in ast.walk(tree) if isinstance(node, ast.Call)} - {"I"}
+    """Those that change a scale."""
+    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
+    return {ast.unparse(node.func).removeprefix("np.") for node in calls} - {"I", "abs"}
 
 
 def read_upper_ends(leaf: Leaf, tree: ast.expr, table: Table, family: str, values: Floats, statuses: Floats) -> Floats:

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from montecert.rounding import Floats, Integers
 from montecert.variables import Axis, Variable
 
+_MOST_SAMPLED = 10_000
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -29,7 +31,7 @@ class Recipe:
 
 @dataclass(frozen=True, eq=False)
 class KeptRows:
-    """The fitted rows, or a random sample of them if there are many."""
+    """The fitted rows, or some of them."""
 
     # Where each stood in the user's table, from 0.
     positions: Integers
@@ -39,6 +41,18 @@ class KeptRows:
     levels: dict[str, list[str]]
     # The outcome's "values", and its "trials", "errors", "weights", "censoring" or "upper" ends if it has any.
     outcome: dict[str, Floats]
+
+    def sample(self) -> KeptRows:
+        """A random few of many rows. Which they are depends only on how many there are."""
+        if (count := len(self.positions)) <= _MOST_SAMPLED:
+            return self
+        rows = np.sort(np.random.default_rng(0).choice(count, _MOST_SAMPLED, replace=False))
+        codes, levels = {}, {}
+        for name, every in self.codes.items():
+            present, codes[name] = np.unique(every[rows], return_inverse=True)
+            levels[name] = [self.levels[name][at] for at in present.tolist()]
+        numbers, outcome = ({name: one[rows] for name, one in group.items()} for group in (self.numbers, self.outcome))
+        return KeptRows(self.positions[rows], numbers, codes, levels, outcome)
 
 
 _ARRAY_GROUPS = ("numbers", "codes", "outcome")
@@ -65,7 +79,9 @@ class Description:
     # The named coefficients are this matrix times the sampled ones.
     uncentring: Floats
     recipe: Recipe
+    # Only the sample is saved, so a large fit that was loaded lacks the whole.
     kept: KeptRows
+    whole: KeptRows | None
 
     def to_data(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         """Plain JSON, and vectors of float64 or int64 whose names hold none of the user's text."""
@@ -83,6 +99,7 @@ class Description:
             "recipe": vars(self.recipe),
             "kept": kept,
         }
+        del fields["whole"]
         return fields, arrays
 
     @classmethod
@@ -94,6 +111,7 @@ class Description:
         groups = {
             group: {name: arrays[f"{group}_{at}"] for at, name in enumerate(kept[group])} for group in _ARRAY_GROUPS
         }
+        rows = KeptRows(arrays["positions"], levels=kept["levels"], **groups)
         restored: dict[str, Any] = {
             **fields,
             **{name: tuple(fields[name]) for name in ("default_priors", "flat_priors", "notes")},
@@ -103,6 +121,7 @@ class Description:
             ),
             "uncentring": uncentring,
             "recipe": Recipe(**fields["recipe"]),
-            "kept": KeptRows(arrays["positions"], levels=kept["levels"], **groups),
+            "kept": rows,
+            "whole": rows if len(rows.positions) == fields["rows"] else None,
         }
         return cls(**restored)

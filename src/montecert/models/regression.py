@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from montecert.formulas import DATES, Design, FormulaText, drop_weightless, needed_columns, read_outcome, with_intercept
+from montecert.formulas import (
+    DATES,
+    Design,
+    FormulaText,
+    drop_weightless,
+    needed_columns,
+    quantities,
+    read_outcome,
+    with_intercept,
+)
 from montecert.models import Target
 from montecert.models._description import Description
 from montecert.models._families import choose_family
@@ -88,6 +97,7 @@ def build_regression(
     table = formula_table(formula, data, form or FileFormat())
     expanded = text.expand(table.names)
     record = partial(table_record, copy(table), expanded.columns, text.columns)
+    table.quantities = quantities(expanded, chosen.name)
     dropped = table.settle_missing(needed_columns(expanded), drop=drop_missing)
     weightless = drop_weightless(expanded.outcome, table)
     outcome = read_outcome(expanded.outcome, table, chosen.name)
@@ -119,6 +129,7 @@ def build_regression(
     # Centring and scaling take a shift or a change of unit out of the design.
     learned = {key: one for key, one in design.reading.memory.items() if key != DATES}
     read = design.matrix, design.offset, uncentring, learned, *codes, *values
+    whole = keep_rows(design, outcome)
     description = Description(
         formula=formula,
         family=chosen.name,
@@ -133,7 +144,8 @@ def build_regression(
         notes=tuple(notes),
         uncentring=uncentring,
         recipe=recipe_of(design, outcome, choice, table.names if text.has_dot else []),
-        kept=keep_rows(design, outcome),
+        kept=whole.sample(),
+        whole=whole,
     )
     parts = Parts(
         description=description,

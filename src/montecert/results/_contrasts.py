@@ -28,14 +28,6 @@ class Averages:
     data: Data | None
     kind: str
 
-    def __post_init__(self) -> None:
-        # On many rows, a sample's error can pass the posterior's own spread, and no certificate would allow for it.
-        if self.data is None and (kept := len(self.model.fitted)) < (rows := self.model.description.rows):
-            raise InputError(
-                f"The result keeps only {kept:,} of its {rows:,} rows. Pass the rows to average over as data=: "
-                "the table that you fitted, or a sample of it if that is too slow."
-            )
-
     def _check(self, names: Sequence[str], known: Sequence[str]) -> None:
         for name in names:
             if name not in known:
@@ -71,7 +63,7 @@ class Averages:
     def contrast(self, first: Setting, second: Setting, *, ratio: bool) -> Found:
         """The average under one setting less, or over, that under another."""
         self._check([*first, *second], self.model.predictors.columns)
-        inputs = self.model.read(self.data, FileFormat(), but=first.keys() & second.keys())
+        inputs = self.model.averaged(self.data, but=first.keys() & second.keys())
         values = (np.divide if ratio else np.subtract)(self._at(inputs, first), self._at(inputs, second))
         meaning = f" at {_words(first)}, {'divided by' if ratio else 'minus'} that at {_words(second)}."
         return self._found("contrast", [], values, inputs, meaning)
@@ -80,7 +72,7 @@ class Averages:
         """Each number's average slope, and each level's average difference from its reference."""
         predictors, numeric = self.model.predictors, self.model.description.kept.numbers
         self._check(names or [], predictors.active)
-        inputs, found, remarks = self.model.read(self.data, FileFormat()), dict[str, Floats](), []
+        inputs, found, remarks = self.model.averaged(self.data), dict[str, Floats](), []
         for name in predictors.active if names is None else names:
             if levels := predictors.levels(name):
                 values = pd.to_numeric(levels, errors="coerce") if name in numeric else levels

@@ -48,6 +48,8 @@ class Table:
         self.positions = np.arange(len(frame))
         # The columns that `column` has read as dates.
         self.dated: set[str] = set()
+        # The columns that must be numbers, even if they are stored as text.
+        self.quantities: Collection[str] = ()
         # How a column spells its first missing value, if that is known and is more than an empty cell.
         self.marks: dict[str, str] = {}
 
@@ -160,7 +162,7 @@ class Table:
         They may be text by accident if a word marks their missing values, or if they are many and all else is text.
         """
         meant = len(texts) <= _FEW + 1 or any(map(pd.api.types.is_numeric_dtype, self.frame.dtypes))
-        if self.from_file or name in self.marks or not meant:
+        if self.from_file or name in self.marks or name in self.quantities or not meant:
             return False
         return pd.api.types.infer_dtype(self.frame[name]) == "string" and bool(texts.str.fullmatch("[0-9]*").all())
 

@@ -55,6 +55,18 @@ class Model:
         self.predictors.check_compared(inputs)
         return inputs
 
+    def averaged(self, data: Data | None, but: Collection[str] = ()) -> Inputs:
+        """The rows to average over: new ones, or for None all that were fitted."""
+        if data is not None:
+            return self.read(data, FileFormat(), but=but)
+        # On many rows, a sample's error can pass the posterior's own spread, and no certificate would allow for it.
+        if (whole := self.description.whole) is None:
+            raise InputError(
+                f"A saved result keeps only {len(self.fitted):,} of its {self.description.rows:,} rows. Pass the rows "
+                "to average over, such as the table that you fitted, as data=. They count equally, without weights."
+            )
+        return fitted_inputs(whole, self._formula.outcome)
+
     def design(self, inputs: Inputs) -> Design:
         """The rows' design, with the levels, knots and scales of the fit."""
         return Design(self._formula, inputs, self.description.recipe.memory)

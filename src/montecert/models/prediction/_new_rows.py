@@ -13,8 +13,6 @@ from montecert.models._prior_choice import PriorChoice
 from montecert.rounding import Floats
 from montecert.tables import Data, Factor, FileFormat, Table, load_table
 
-MOST_KEPT = 10_000
-
 
 def recipe_of(design: Design, outcome: Outcome, choice: PriorChoice, names: list[str]) -> Recipe:
     """The recipe of a model whose priors are settled."""
@@ -24,19 +22,14 @@ def recipe_of(design: Design, outcome: Outcome, choice: PriorChoice, names: list
 
 
 def keep_rows(design: Design, outcome: Outcome) -> KeptRows:
-    """Copies of what the formula read. Which rows a sample has depends only on how many there are."""
-    reading, count = design.reading, len(outcome.values)
-    rows = np.sort(np.random.default_rng(0).choice(count, min(count, MOST_KEPT), replace=False))
-    codes, levels = {}, {}
-    for name, factor in reading.labelled.items():
-        present, codes[name] = np.unique(factor.codes[rows], return_inverse=True)
-        levels[name] = [factor.levels[at] for at in present.tolist()]
+    """What the formula read. Numbers are copied, since they may be views of the user's table."""
+    reading = design.reading
     return KeptRows(
-        positions=reading.table.positions[rows],
-        numbers={name: values[rows] for name, values in reading.numeric.items()},
-        codes=codes,
-        levels=levels,
-        outcome={name: values[rows] for name, values in vars(outcome).items() if isinstance(values, np.ndarray)},
+        positions=reading.table.positions,
+        numbers={name: values.copy() for name, values in reading.numeric.items()},
+        codes={name: factor.codes for name, factor in reading.labelled.items()},
+        levels={name: list(factor.levels) for name, factor in reading.labelled.items()},
+        outcome={name: values for name, values in vars(outcome).items() if isinstance(values, np.ndarray)},
     )
 
 

@@ -29,6 +29,8 @@ class Predictors:
 
     def __init__(self, formula: Formula, description: Description) -> None:
         self._kept, self._memory = description.kept, description.recipe.memory
+        # A sample can miss a rare value.
+        self._seen = description.whole or description.kept
         self._leaves = [leaf for term in (*formula.terms, *(slope for slope, _ in formula.groups)) for leaf in term]
         groupings = [leaf for _, grouping in formula.groups for leaf in grouping]
         self.active = list(dict.fromkeys(name for leaf in self._leaves for name in leaf.columns))
@@ -46,7 +48,7 @@ class Predictors:
             constants = (node.value for node in ast.walk(leaf.tree) if isinstance(node, ast.Constant))
             labels = [value for value in constants if isinstance(value, str)]
             for name in [name for name in leaf.columns if labels and name in inputs.labelled]:
-                factor, known = inputs.labelled[name], {*labels, *self._kept.levels[name]}
+                factor, known = inputs.labelled[name], {*labels, *self._seen.levels[name]}
                 looks = set(map(look_of, labels))
                 good = np.array([level in known or look_of(level) not in looks for level in factor.levels])
                 inputs.require(good[factor.codes], repr(name), factor.words, f"spell it as in {leaf.name}.")
@@ -57,8 +59,8 @@ class Predictors:
             if leaf.columns == (name,) and leaf.is_bare and (levels := self._memory.get(f"levels of {leaf.name}")):
                 return list(levels)
         if name not in self._kept.numbers:
-            return self._kept.levels[name]
-        return ["0", "1"] if np.array_equal(np.unique(self._kept.numbers[name]), [0, 1]) else []
+            return self._seen.levels[name]
+        return ["0", "1"] if np.array_equal(np.unique(self._seen.numbers[name]), [0, 1]) else []
 
     def is_smooth(self, name: str) -> bool:
         """Whether the formula has no jump in this numeric column."""
