@@ -14,7 +14,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import mpmath as mp
 import numpy as np
-from jax.scipy import special
+from jax.scipy import special, stats
 
 import montecert as mc
 from benchmarks.onnx_models import box_property, perceptron, saved
@@ -51,6 +51,12 @@ def _tails(library, x):
     return mp.log(mp.ncdf(-x[0])) + mp.loggamma(x[0])
 
 
+def _truncated(library, x):
+    if library is jnp:
+        return special.erfcx(x[0]) + stats.truncnorm.logpdf(1.0, -x[0], np.inf, x[0])
+    return mp.exp(x[0] ** 2) * mp.erfc(x[0]) + mp.log(mp.npdf(1 - x[0]) / mp.ncdf(x[0]))
+
+
 def _cancelling(library, x):
     return (library.exp(x[0]) - 1 - x[0]) + ((x[0] + 2**30) - 2**30)
 
@@ -63,6 +69,7 @@ PROBLEMS = [
     Problem("Subnormal numbers", lambda m, x: 1e300 * (x[0] * m.tanh(x[0]) + x[0]), (1e-320, -2e-308, 1e-160), 1500),
     Problem("Poles", lambda m, x: m.tan(x[0]) + 1 / (x[0] - 1), (1 + 1e-12, 1.001, 1.57, np.pi / 2, 1e15)),
     Problem("Normal tail and log gamma", _tails, (1e-9, 1.46, 4, 38, 1e6), 150),
+    Problem("Scaled tail and truncated normal", _truncated, (-12, -1, 1e-9, 3, 50), 150),
     Problem("A tanh network of two inputs", _network, (0.01, 1, -30), inputs=2),
     Problem("Cancellation in float32", _cancelling, (1e-40, -1e-4, 1, 88.7), dtype=np.float32),
 ]
@@ -110,6 +117,22 @@ def _peak(generator, inputs, scale):
     return [(rows.T, -rows @ centre), (second, [0.25]), ([[1]], [0])]
 
 
+def _decided(model, text, reached, timeout=60):
+    with tempfile.TemporaryDirectory() as name:
+        (path := Path(name) / "p.vnnlib").write_text(text)
+        result = mc.verify(saved(model, Path(name)), path, timeout=timeout)
+    if result.certificate:
+        return {"verdict": Verdict((result.verdict == "sat") == reached, 1, result.certificate.grade)}
+    return None
+
+
+def _sliver(seed):
+    """Every input is unsafe. The ends of the box round to one float, and cross for an odd seed."""
+    ends, reached = ["0.1", f"0.1{'0' * (20 + seed % 8)}1"], seed % 2 == 0
+    lower, upper = ends if reached else ends[::-1]
+    return _decided(perceptron([([[1]], [0])]), box_property([lower], [upper], 1, "(>= Y_0 0)"), reached)
+
+
 def _verify(inputs, scale, curved, margin, seed):
     """The unsafe level lies the margin below the greatest output for an even seed, and above it for an odd one."""
     model, reached = perceptron(_peak(np.random.default_rng(seed // 2), inputs, scale)), seed % 2 == 0
@@ -121,12 +144,8 @@ def _verify(inputs, scale, curved, margin, seed):
         with mp.workdps(40):
             peak = Decimal(str(mp.tanh(0.25)))
     level = peak + Decimal(-margin if reached else margin)
-    with tempfile.TemporaryDirectory() as name:
-        (path := Path(name) / "p.vnnlib").write_text(box_property([-1] * inputs, [1] * inputs, 1, f"(>= Y_0 {level})"))
-        result = mc.verify(saved(model, Path(name)), path, timeout=60 if margin >= _DECIDABLE else 1)
-    if result.certificate:
-        return {"verdict": Verdict((result.verdict == "sat") == reached, 1, result.certificate.grade)}
-    return None
+    text = box_property([-1] * inputs, [1] * inputs, 1, f"(>= Y_0 {level})")
+    return _decided(model, text, reached, timeout=60 if margin >= _DECIDABLE else 1)
 
 
 _NETWORKS = {
@@ -145,4 +164,5 @@ STUDIES = [
         for name, network in _NETWORKS.items()
         for margin in (0.1, 1e-6, 1e-11, 2e-16)
     ),
+    Study("verify: an input set that is empty, or nearly so", _sliver, 4),
 ]
