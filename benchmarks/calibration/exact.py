@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -226,7 +226,30 @@ PROBLEMS = [
 ]
 
 
+@cache
+def _wide():
+    """A table and its priors, then the log evidence and the law of sigma, from the outcome's covariance."""
+    generator, widths = np.random.default_rng(0), np.r_[100, 100, np.logspace(-30, 2, 18)]
+    design = generator.normal(size=(30, 20))
+    design[:, 1] = design[:, 0] + 1e-8 * design[:, 1]
+    table, outcome = pd.DataFrame(design).add_prefix("x"), design[:, 0] + generator.normal(size=30)
+    priors = {name: f"normal(0, {width})" for name, width in zip(table, widths, strict=True)}
+    axes, sizes, _ = np.linalg.svd(design * widths)
+    sigmas, step = np.linspace(0.01, 6, 20_000, retstep=True)
+    deviations = np.hypot(np.pad(sizes, (0, 10)), sigmas[:, None])
+    logs = stats.norm.logpdf(outcome @ axes, 0, deviations).sum(axis=1) + stats.halfnorm.logpdf(sigmas)
+    return table.assign(y=outcome), priors, special.logsumexp(logs, b=step), Marginal(sigmas, special.softmax(logs))
+
+
+def _many_coefficients(seed):
+    table, priors, log_evidence, sigma = _wide()
+    priors = priors | {"sigma": "half-normal(1)"}
+    posterior = mc.fit("y ~ 0 + .", table, priors=priors, method="variance-boxes", seed=seed)
+    return {"log evidence": Claim(posterior.log_evidence(), log_evidence), "mean": sigma.claim(posterior.mean("sigma"))}
+
+
 def _studies():
+    yield Study("variance-boxes: 20 collinear coefficients, priors from 1e-30 to 100", _many_coefficients, 60)
     for problem in PROBLEMS:
         yield Study(f"{problem.method}: {problem.name}", problem.whole, 30 if problem.method == "ladder" else 100)
     for problem in {one.method: one for one in PROBLEMS}.values():
