@@ -1,10 +1,10 @@
 """Monte Carlo with certificates: exact posterior draws, and proof of how wrong the answer can be."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from montecert.certificate import Certificate, Grade, Hypothesis, Status
 from montecert.errors import EnvelopeError, InputError, NoExactRouteError
+from montecert.lazy import lazy_names
 
 if TYPE_CHECKING:
     from montecert import importance, risk, stein
@@ -61,32 +61,27 @@ __all__ = [
 
 # These load NumPy, and JAX or pandas, so they wait until they are asked for.
 _HOMES = {
-    "Posterior": "montecert.results",
-    "load": "montecert.results.storage",
-    "fit": "montecert.runs.formula",
-    "sample": "montecert.runs.own_model",
-    "resume": "montecert.runs.resuming",
-    "sample_score": "montecert.runs.score",
-    "plan_score": "montecert.runs.score_plan",
-    "restricted_gaussian": "montecert.runs.oracle",
-    "Minibatch": "montecert.runs.minibatch",
-    "from_numpyro": "montecert.densities.numpyro",
-    "from_pymc": "montecert.densities.pymc",
-    "curvature": "montecert.runs.curvature",
-    "envelope": "montecert.runs.envelope",
-    **dict.fromkeys(("Audit", "Gaussian", "audit"), "montecert.auditing"),
-    **dict.fromkeys(("Enclosure", "enclose", "enclosure"), "montecert.intervals"),
-    **dict.fromkeys(("load_network", "verify"), "montecert.networks"),
+    "auditing": ("Audit", "Gaussian", "audit"),
+    "densities.numpyro": ("from_numpyro",),
+    "densities.pymc": ("from_pymc",),
+    "importance": (),
+    "intervals": ("Enclosure", "enclose", "enclosure"),
+    "networks": ("load_network", "verify"),
+    "results": ("Posterior",),
+    "results.storage": ("load",),
+    "risk": (),
+    "runs.curvature": ("curvature",),
+    "runs.envelope": ("envelope",),
+    "runs.formula": ("fit",),
+    "runs.minibatch": ("Minibatch",),
+    "runs.oracle": ("restricted_gaussian",),
+    "runs.own_model": ("sample",),
+    "runs.resuming": ("resume",),
+    "runs.score": ("sample_score",),
+    "runs.score_plan": ("plan_score",),
+    "stein": (),
 }
-_PACKAGES = ("importance", "risk", "stein")
-
-
-def __getattr__(name: str) -> Any:
-    if name in _PACKAGES:
-        return import_module(f"montecert.{name}")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'montecert' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+__getattr__ = lazy_names(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

@@ -1,7 +1,6 @@
 """Importance sampling that certifies itself."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from montecert.importance._accumulator import Accumulator
 from montecert.importance._bounds import Bounds as Bounds
@@ -11,6 +10,7 @@ from montecert.importance._sampler import Weighted, sample
 from montecert.importance._sources import Batch as Batch
 from montecert.importance._sources import Source as Source
 from montecert.importance._weights import cost_factor, expectation, log_normaliser, pareto_k
+from montecert.lazy import lazy_names
 
 if TYPE_CHECKING:
     from montecert.importance._anneal import Annealed, anneal
@@ -36,15 +36,10 @@ __all__ = [
 
 # These load more than weights need, so they wait until they are asked for.
 _HOMES = {
-    **dict.fromkeys(("Annealed", "anneal"), "montecert.importance._anneal"),
-    **dict.fromkeys(("Attention", "AttentionIndex", "SampledAttention"), "montecert.importance.attention"),
+    "_anneal": ("Annealed", "anneal"),
+    "attention": ("Attention", "AttentionIndex", "SampledAttention"),
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'montecert.importance' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+__getattr__ = lazy_names(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

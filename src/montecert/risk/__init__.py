@@ -1,8 +1,8 @@
 """Certificates for a trained model's risk on new rows: PAC-Bayes bounds, with the hold-out bound beside them."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from montecert.lazy import lazy_names
 from montecert.risk._bounds import bound
 from montecert.risk._selection import Selection, select
 from montecert.risk._split import Split, split
@@ -36,23 +36,15 @@ __all__ = [
 
 # These load JAX, so they wait until they are asked for.
 _HOMES = {
-    "CertifiedModel": "_result",
-    "GibbsRuns": "_anneal",
-    "Model": "_model",
-    "Preprocessing": "_model",
-    "anneal_gibbs": "_anneal",
-    "certify": "_certify",
-    "fit": "_table",
-    "linear": "_networks",
-    "load": "_storage",
-    "mlp": "_networks",
+    "_anneal": ("GibbsRuns", "anneal_gibbs"),
+    "_certify": ("certify",),
+    "_model": ("Model", "Preprocessing"),
+    "_networks": ("linear", "mlp"),
+    "_result": ("CertifiedModel",),
+    "_storage": ("load",),
+    "_table": ("fit",),
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'montecert.risk' has no attribute {name!r}")
-    return getattr(import_module(f"montecert.risk.{_HOMES[name]}"), name)
+__getattr__ = lazy_names(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

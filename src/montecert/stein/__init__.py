@@ -1,7 +1,8 @@
 """Wasserstein certificates by Stein's method, and density from an unweighted graph."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from montecert.lazy import lazy_names
 
 if TYPE_CHECKING:
     from montecert.stein._chain import Chain
@@ -55,13 +56,7 @@ _HOMES = {
     "_pair": ("pair_bound",),
     "_quadrature": ("QUADRATURE",),
 }
-
-
-def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = lazy_names(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:
