@@ -63,11 +63,25 @@ def test_a_table_that_may_stop_short_of_the_target_is_not_proved():
         lambda: sample(lambda x: -(x**2).sum(axis=0), stats.norm(np.zeros(256)), max_draws=256, seed=0),
         lambda: sample(np.zeros(1000), expectations={"high": lambda index: index > index.mean()}, seed=0),
         lambda: sample(Tilted(stats.norm(), lambda x: -abs(x / x.std()), log_likelihood_bound=0), seed=0),
+        lambda: sample(Finite(lambda index: -index / 1000 - (-index / 1000).max()), np.ones(20_000), seed=0),
+        lambda: sample(Finite(lambda index: -(late := index.clip(5000)) + late.min()), np.ones(20_000), seed=0),
+        lambda: sample(lambda x: -1e5 - abs(x - x.mean()), stats.norm(), seed=0),
+        lambda: sample(Tilted(stats.uniform(), lambda x: x - x.max()), seed=0),
     ],
 )
 def test_a_function_of_the_whole_batch_is_refused(call):
     with pytest.raises(mc.InputError, match="each point alone"):
         call()
+
+
+def test_rounding_that_depends_on_a_points_place_and_a_reused_array_are_allowed():
+    masses, result = np.log(np.arange(1, 101)), np.empty(100)
+
+    def log_mass(index):
+        # A float32 matrix product rounds the last few rows in another way.
+        return np.add(masses[index], 1e-3 * (np.arange(100) >= 96), out=result)
+
+    check(sample(Finite(log_mass), np.ones(100), seed=0), "proved", {"log_normaliser": np.log(5050)})
 
 
 def test_tolerance_by_quantity():

@@ -12,13 +12,14 @@ import numpy as np
 from montecert.certificate import Hypothesis, Status
 from montecert.errors import InputError
 from montecert.importance._laws import Law
-from montecert.importance._sources import LogFunction, unbatched
+from montecert.importance._sources import LogFunction, Pointwise, called, unbatched
 from montecert.intervals import Enclosure, enclosure, engine_hypothesis, rewritten
 from montecert.rounding import Floats
 
 # Every call has this many points or boxes, so that each program is compiled once.
 _WIDTH = 512
 _ROUNDS, _CLOSE_ENOUGH = 100, 0.05
+_ROLE = "The log likelihood"
 
 type Bounder = Callable[[Floats, Floats], Enclosure]
 
@@ -70,7 +71,7 @@ def proved_ceiling(log_likelihood: LogFunction, prior: Law) -> tuple[LogFunction
 
     def at_one(point: Any) -> Any:
         if (found := jnp.asarray(log_likelihood(point.reshape(1, *prior.shape)))).shape != (1,):
-            raise unbatched("The log likelihood", 1, found.shape)
+            raise unbatched(_ROLE, 1, found.shape)
         return found[0]
 
     def values(points: Floats) -> Floats:
@@ -87,5 +88,8 @@ def proved_ceiling(log_likelihood: LogFunction, prior: Law) -> tuple[LogFunction
         raise InputError(f"No bound on the log likelihood is proved. {remedy} {error}") from error
     if not math.isfinite(ceiling):
         raise InputError(f"Intervals give the log likelihood the bound {ceiling} on the prior's support. {remedy}")
+    # The proof and the draws give the function one point at a time, which would hide a use of the whole batch.
+    with jax.enable_x64(True):
+        called(Pointwise(jax.jit(log_likelihood), _ROLE), prior.probe.astype(np.float64), _ROLE)
     statement = f"by intervals, the log likelihood is at most {ceiling:.15g} wherever it and the prior are defined"
     return values, ceiling, [engine_hypothesis(), Hypothesis(statement, Status.CHECKED)]

@@ -200,7 +200,7 @@ def sample(
             prior for a `Tilted`.
         tolerance: The normalising constant is wanted within the factor 1 + tolerance of its interval's middle, and
             each expectation within this share of its range. A dict sets it by quantity, "cost_factor" included.
-        expectations: By name, a function of the points that gives truths, or (function, least, greatest).
+        expectations: By name, a function of the points that gives booleans, or (function, least, greatest).
         ratio_bound: As for `cost_factor`.
         log_weight_bound: As for `cost_factor`.
         confidence: The chance that all the listed certificates hold.

@@ -13,7 +13,7 @@ from montecert.certificate import Hypothesis, Status
 from montecert.errors import InputError, printable
 from montecert.importance._bounds import Bounds, declared
 from montecert.importance._laws import Law, proposal_of
-from montecert.rounding import Reals
+from montecert.rounding import Integers, Reals
 
 # The most points that a user's function is given at once.
 BATCH = 4096
@@ -72,28 +72,37 @@ def called(function: LogFunction, points: Points, role: str) -> ArrayLike:
 
 
 class Pointwise:
-    """A user's function. Its first batch is tried again with half its points replaced, which must not move the rest."""
+    """A user's function, whose value at a point must stay when other points of the batch are replaced.
+
+    That is tried on the first batch, and on the first whose values differ.
+    """
 
     def __init__(self, function: LogFunction, role: str) -> None:
-        self._function, self._role, self._checked = function, role, False
+        self._function, self._role, self._tried_flat, self._tried_varied = function, role, False, False
 
     def __call__(self, points: Any) -> ArrayLike:
-        if self._checked:
+        if self._tried_varied:
             return self._function(points)
         count = len(next(iter(points.values())) if isinstance(points, dict) else points)
-        found = reals(self._function(mapped(np.copy, points)), self._role)
-        if count < 4 or found.shape != (count,):
-            return found
-        # The shape stays, so that nothing is compiled again.
-        kept = np.where(np.arange(count) < count // 2, np.arange(count), found.argmax())
-        again = self._function(mapped(lambda array: array[kept], points))
-        if not np.allclose(found[kept], again, 1e-4, 1e-4, equal_nan=True):
+        # The function may write to its argument, or use one array for every result.
+        found = reals(self._function(mapped(np.copy, points)), self._role).copy()
+        if count >= 4 and found.shape == (count,) and ((varied := (found != found[0]).any()) or not self._tried_flat):
+            # Each half goes in turn, so a shift by the greatest value or by the least is seen.
+            for order in (np.argsort(found), np.argsort(found)[::-1]):
+                self._check(points, found, order[: count // 2])
+            self._tried_flat, self._tried_varied = True, varied
+        return found
+
+    def _check(self, points: Points, found: NDArray[Any], kept: Integers) -> None:
+        # The shape stays, so that nothing is compiled again. So do the kept points' places, which can affect rounding.
+        sources = np.full(len(found), kept[0])
+        sources[kept] = kept
+        again = reals(self._function(mapped(lambda array: array[sources], points)), self._role)
+        if again.shape != found.shape or not np.allclose(found[kept], again[kept], 1e-6, 1e-4, equal_nan=True):
             raise InputError(
                 f"{self._role} must treat each point alone, but its value at one changed with the others in the batch. "
-                "Do not sum, centre or normalise along the first axis, and use no random numbers."
+                "Do not sum, centre, normalise or take the greatest along the first axis, and use no random numbers."
             )
-        self._checked = True
-        return found
 
 
 def evaluated(function: LogFunction, points: NDArray[Any], role: str) -> Reals:
