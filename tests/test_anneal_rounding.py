@@ -35,6 +35,12 @@ def test_anneal_refuses_a_reference_that_reaches_cancellation():
         mc.importance.anneal(log_density, 0.0, 10.0, temperatures=30, seed=0).log_evidence()
 
 
+@pytest.mark.slow
+def test_curvature_under_a_wide_reference_is_not_taken_for_rounding():
+    runs = mc.importance.anneal(lambda x: -(x**2) / 2, 0.0, 1e9, runs=64, temperatures=300, seed=0)
+    assert -3 < runs.log_evidence().lower - math.log(math.tau) / 2 < 0
+
+
 def test_noise_at_the_chains_is_refused():
     def noisy(x):
         return -x @ x / 2 + 0.1 * jnp.sin(1e14 * jax.lax.stop_gradient(x[0]))

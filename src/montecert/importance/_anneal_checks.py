@@ -8,18 +8,21 @@ from scipy.special import logsumexp
 from montecert.importance.annealing import Path, Runs
 from montecert.rounding import Floats
 
-# These round every step afresh, and are too small to show any curvature.
-_NUDGES = 1e-10 * np.arange(1, 5)
+# These round every step afresh.
+_NUDGES = 1e-10 * np.arange(1, 6)
 # Mass is sought beyond this share of the runs, by stretching with this factor.
 _OUTER_SHARE, _STRETCH = 0.02, 4
 
 
 def noise_at(path: Path, runs: Runs) -> Floats:
     """The size of the log density's rounding errors at each end point."""
-    noise, reach = np.zeros(len(runs.log_weights)), 1 + np.abs(runs.points)
-    for nudge in _NUDGES:
-        down, up = (path.target(runs.points + sign * nudge * reach)[0] - runs.log_density for sign in (-1, 1))
-        noise = np.fmax(noise, np.abs(down + up) / 2)
+    reach = 1 + np.abs(runs.points)
+    bends = np.array(
+        [sum(path.target(runs.points + way * reach)[0] - runs.log_density for way in (-one, one)) for one in _NUDGES]
+    )
+    # Under a far wider reference, even these steps show curvature. Unlike rounding, it grows with their squares.
+    curvature = np.nan_to_num(bends[-1], neginf=0) * (_NUDGES[:, None] / _NUDGES[-1]) ** 2
+    noise = np.fmax.reduce(np.abs(bends - curvature) / 2, initial=0)
     return np.where(runs.log_weights > -math.inf, noise, 0)
 
 
