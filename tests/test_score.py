@@ -275,10 +275,12 @@ def test_minibatches_keep_a_rare_large_row():
     assert result.draws["x"].var() * precision == pytest.approx(1, abs=0.1)
 
 
-def test_a_score_that_is_no_gradient_is_refused():
+@pytest.mark.parametrize("size", [2, 400])
+def test_a_score_that_is_no_gradient_is_refused(size):
     # Every pair of points passes the check of these constants.
+    matrix = np.eye(size) + 0.3 * np.eye(size, k=1)
     with pytest.raises(mc.InputError, match="closed loop"):
-        run(lambda x: -np.array([[1, 0.3], [0, 1]]) @ x, strong_convexity=0.5, smoothness=1.5)
+        run(lambda x: -matrix @ x, init=np.zeros(size), strong_convexity=0.5, smoothness=1.5, draws=10)
 
 
 def rows(data=(1.0, 2.0, 3.0), batch_size=2):

@@ -57,13 +57,19 @@ def _check_curl(program: Callable[..., Any], score: Score, point: Floats, gradie
     """Refuse a score that does work around a closed loop, as no gradient can, and return the gradients spent."""
     if score.dimension == 1:
         return 0
-    plane = np.linalg.qr(np.random.default_rng(0).standard_normal((score.dimension, 2)))[0]
     angles, high = np.linspace(0, math.tau, _SIDES + 1), score.smoothness
-    corners = np.array([np.cos(angles), np.sin(angles)]) / math.sqrt(high)
-    work, side = 0.0, math.tau / _SIDES / math.sqrt(high)
-    for first, second in pairwise(corners.T):
-        middle = point + plane @ (first + second)[:, None] / 2
-        work += (np.asarray(program(middle, point, gradient)[0]) - gradient)[:, 0] @ plane @ (second - first)
+
+    def change(step: Floats) -> Floats:
+        moved, evidence = map(np.asarray, program(point + step[:, None], point, gradient))
+        score.judge(evidence)
+        return np.asarray(moved - gradient)[:, 0]
+
+    # Among many dimensions a random plane would miss the curl. That of a step and the change it makes does not.
+    step = np.random.default_rng(0).standard_normal(score.dimension) / math.sqrt(high * score.dimension)
+    plane = np.linalg.qr(np.column_stack([step, change(step)]))[0]
+    corners = np.column_stack([np.cos(angles), np.sin(angles)]) / math.sqrt(high)
+    work = sum(change(plane @ (first + second) / 2) @ plane @ (second - first) for first, second in pairwise(corners))
+    side = math.tau / _SIDES / math.sqrt(high)
     # On each side the midpoint rule errs by at most a quarter of smoothness times the squared length.
     rounding = CANCELLATION * (high * np.linalg.norm(point) + np.linalg.norm(gradient))
     if abs(work) > _SIDES * side * (high * side / 4 + rounding):
@@ -71,7 +77,7 @@ def _check_curl(program: Callable[..., Any], score: Score, point: Floats, gradie
             "The score is not the gradient of any function with this smoothness: its integral around a closed loop "
             "is not zero. Compare it with jax.grad of the log density, and look for a missing transpose."
         )
-    return _SIDES
+    return _SIDES + 1
 
 
 def descend(score: Score, pull: float = 0.0) -> tuple[Score, int]:
