@@ -312,3 +312,13 @@ class TestPlainForm:
     def test_refusals(self, options, message):
         with pytest.raises(InputError, match=message):
             self.index.sample([1], **{"proposal": [1] * 4, "draws": 2000, "seed": 0} | options)
+
+
+@pytest.mark.slow
+def test_a_long_flat_row_at_a_tight_tolerance_takes_one_round(monkeypatch):
+    generator, rounds = np.random.default_rng(0), []
+    monkeypatch.setattr("montecert.importance.attention._rows._rounds_needed", lambda _: rounds.append(1) or 1)
+    keys, values = generator.standard_normal((2, 260_000, 32), np.float32)
+    queries = generator.normal(size=(3, 32)) / 19
+    rows = AttentionIndex(keys, values + 0.5).attend(queries, tolerance=0.015, seed=0)
+    assert (rounds, rows.exact.any()) == ([], False)

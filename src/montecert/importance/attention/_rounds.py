@@ -70,7 +70,7 @@ def first_rates(plan: Plan, budgets: Floats, miss: float) -> Floats:
     log_level = _log_level(miss, 0)
     rates = least = log_level / (_MOST_TILT * budgets)
     # The bound falls steeply as the last keys become certain, so steps that did not shrink would swing for ever.
-    for most in (8, 3, 1.8, 1.4, 1.2):
+    for most in (30, 5, 2, 1.4, 1.2):
         steps = (_forecast(plan, rates, log_level)[1] / budgets) ** 1.4
         rates = np.maximum(least, rates * steps.clip(1 / most, most))
     return rates
