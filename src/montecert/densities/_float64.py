@@ -51,11 +51,22 @@ def retrying[Result](build: Callable[[], Result], stale: Callable[[Result], bool
     return build()
 
 
+def nested(closed: Any) -> Iterator[Any]:
+    """A program, and all those inside it."""
+    yield closed
+    for equation in getattr(closed, "jaxpr", closed).eqns:
+        for part in jax.tree.leaves(equation.params):
+            if hasattr(getattr(part, "jaxpr", part), "eqns"):
+                yield from nested(part)
+
+
+def _has_narrow_data(closed: Any) -> bool:
+    arrays = (array for program in nested(closed) for array in getattr(program, "consts", []))
+    return any(array.dtype == np.float32 and not isinstance(array, jax.Array) for array in arrays)
+
+
 def jaxpr_of(function: Callable[..., Any], shapes: Sequence[tuple[int, ...]]) -> Any:
     """The closed jaxpr of a function of float64 arrays."""
     arguments = [jax.ShapeDtypeStruct(shape, np.float64) for shape in shapes]
     # A fresh function each time, since JAX would reuse a trace whose data has since changed.
-    return retrying(
-        lambda: jax.make_jaxpr(lambda *arrays: function(*arrays))(*arguments),
-        lambda closed: any(one.dtype == np.float32 and not isinstance(one, jax.Array) for one in closed.consts),
-    )
+    return retrying(lambda: jax.make_jaxpr(lambda *arrays: function(*arrays))(*arguments), _has_narrow_data)

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from montecert.densities._float64 import jaxpr_of, note_conversion
+from montecert.densities._float64 import jaxpr_of, nested, note_conversion
 from montecert.errors import InputError
 
 _LIBRARIES = ("contextlib", "jax", "montecert", "numpy", "numpyro", "pandas", "scipy")
@@ -48,16 +48,13 @@ def explained(subject: str) -> Iterator[None]:
 
 def _numbers(closed: Any) -> Iterator[Any]:
     """All the data and constants of a program, and of those inside it."""
-    for array in getattr(closed, "consts", []):
-        note_conversion(array)
-        yield array
-    for equation in getattr(closed, "jaxpr", closed).eqns:
-        yield from (atom.val for atom in equation.invars if hasattr(atom, "val"))
-        for part in jax.tree.leaves(equation.params):
-            if hasattr(getattr(part, "jaxpr", part), "eqns"):
-                yield from _numbers(part)
-            elif isinstance(part, int):
-                yield part
+    for program in nested(closed):
+        for array in getattr(program, "consts", []):
+            note_conversion(array)
+            yield array
+        for equation in getattr(program, "jaxpr", program).eqns:
+            yield from (atom.val for atom in equation.invars if hasattr(atom, "val"))
+            yield from (part for part in jax.tree.leaves(equation.params) if isinstance(part, int))
 
 
 def _alike(first: Any, second: Any) -> bool:
