@@ -16,7 +16,7 @@ from scipy.special import gammaln, logsumexp
 
 import montecert as mc
 from montecert.errors import NoExactRouteError
-from montecert.models import GaussianModel, GroupedModel, RidgeSum
+from montecert.models import BoundedDensity, GaussianModel, GroupedModel, RidgeSum
 from montecert.structure import audit, log_density
 
 normal, softplus, sigmoid = laws.norm.logpdf, jax.nn.softplus, jax.nn.sigmoid
@@ -441,13 +441,90 @@ def test_a_far_mode_that_overflow_makes_is_not_proved_away(floor):
         (lambda x: jnp.where(x > 3, -jnp.inf, 0), "tails"),
         (lambda x: jnp.where(x < -40, x**2 / 2, 0), "tails"),
         (lambda x: x / 1000, "departs"),
+        (lambda x: jnp.where(x > -1, jnp.nan, 0), "departs"),
     ],
-    ids=["wall", "plateau", "slope"],
+    ids=["wall", "plateau", "slope", "mostly undefined"],
 )
 def test_the_audit_refutes_a_reading_that_lost_a_term(lost, cause):
-    reading, points = first_reading(normal, 0.0), np.random.default_rng(0).normal(size=(1, 64))
+    reading = first_reading(lambda x: jnp.where(jnp.exp(x) > 0, normal(x), -jnp.inf), 0.0)
+    points = np.random.default_rng(0).normal(size=(1, 64))
     with jax.enable_x64(True), pytest.raises(NoExactRouteError, match=cause):
         audit(reading, points, lambda x: np.asarray(lost(x[0])) - x[0] ** 2 / 2, partial(log_density, reading.target))
+
+
+def cross_entropy(outcome, chance):
+    return outcome * jnp.log(chance) + (1 - outcome) * jnp.log(1 - chance)
+
+
+@pytest.mark.parametrize(
+    ("row", "link", "scale"),
+    [
+        (lambda t: cross_entropy(1.0, sigmoid(t)), stats.logistic, 25),
+        (lambda t: cross_entropy(1.0, special.ndtr(t)), stats.norm, 5),
+        (lambda t: t - jnp.log(1 + jnp.exp(t)), stats.logistic, 210),
+    ],
+    ids=["logit", "probit", "overflow"],
+)
+def test_a_likelihood_written_by_hand_stays_exact_where_its_chance_rounds_to_one(row, link, scale):
+    points = np.linspace(-8, 8, 16001) * scale
+    mean = np.average(points, weights=link.cdf(points) * stats.norm.pdf(points, 0, scale))
+    posterior = mc.sample(lambda x: row(x) + normal(x, 0, scale), init=0.0, method="exact", seed=1, confidence=0.999)
+    assert holds(posterior.mean("x"), mean)
+    assert holds(posterior.log_evidence(), np.log(0.5))
+
+
+CANCELLING = {
+    # The minimum is rebuilt as 25 + (e - |e - 50|) / 2, which float64 makes 25 once e is large.
+    "minimum": lambda t: jnp.log(jnp.minimum(jnp.exp(t), 50)),
+    # The quotient is rebuilt with 1e15 - 1e15 sigmoid(t + 34.5).
+    "complement": lambda t: jnp.log(1 - jnp.exp(-jnp.exp(t) / jnp.exp(jnp.log(jnp.exp(t) + 1e-15)))),
+}
+
+
+@pytest.mark.parametrize("name", ["minimum", pytest.param("complement", marks=pytest.mark.slow)])
+def test_a_term_that_cancels_when_rebuilt_is_refused_before_any_audit(name):
+    assert "not proved concave" in str(unchecked_reading(lambda x: CANCELLING[name](x) + normal(x), 0.0)[1])
+
+
+@pytest.mark.parametrize(
+    ("lost", "cause"), [(lambda x: x / 100, "departs by"), (lambda x: jnp.where(x < -2.5, -20, 0), "tails")]
+)
+def test_boxes_whose_program_is_not_the_model_are_refuted(monkeypatch, lost, cause):
+    def function(x):
+        return jnp.where(abs(x) < 4, jnp.sin(x) / 9 - x**2 / 2, -jnp.inf)
+
+    def faulty(density, *box):
+        return BoundedDensity(lambda x: density(x) + lost(x[0]), *box)
+
+    monkeypatch.setattr("montecert.structure._readings.BoundedDensity", faulty)
+    with pytest.raises(NoExactRouteError, match=cause):
+        mc.sample(function, init=0.0, method="exact", seed=1)
+
+
+def test_a_refit_of_a_convex_term_follows_data_that_changed_in_place():
+    centres, widths = np.array([-1, 0, 1], np.int32), np.array([0.5, 1, 0.5])
+
+    def function(x):
+        return -jnp.sqrt(widths + (x - centres) ** 2).sum()
+
+    for _ in range(2):
+        points, weights, evidence = on_a_grid(lambda x: function(x[0]), np.linspace(-20, 30, 2001))
+        posterior = mc.sample(function, init=0.0, method="exact", seed=1, confidence=0.999)
+        assert holds(posterior.mean("x"), weights @ points[:, 0])
+        assert holds(posterior.log_evidence(), evidence)
+        centres += 7
+        widths *= [9, 2, 1]
+    widths[0] = -1
+    with pytest.raises(NoExactRouteError, match="not proved concave"):
+        mc.sample(function, init=0.0, method="exact", seed=1)
+
+
+def test_a_jitted_helper_that_has_run_in_float32_is_read_in_float64():
+    data = 1e8 + np.array([1.0, 2, 3])
+    helper = jax.jit(lambda x: -((data - x) ** 2).sum())
+    before = helper(0.0)
+    assert holds(mc.sample(lambda x: helper(x + 1e8), init=0.0, method="exact", seed=1).mean("x"), 2)
+    assert helper(0.0) == before
 
 
 def test_a_random_minibatch_is_refused():

@@ -35,7 +35,10 @@ def _rounding_notes(graph: Graph, program: Batched, positions: Floats) -> list[s
     if all(loss is None for loss in map(possible_rounding, arrays)):
         return []
     (own,) = program(positions, [], 1)
-    changes = [program(positions, [], 1, perturbed(arrays, generator))[0] - own for _ in range(6)]
+    changes = np.array([program(positions, [], 1, perturbed(arrays, generator))[0] - own for _ in range(6)])
+    # As in the audit, a few draws at which the code is NaN are passed over.
+    if (defined := ~np.isnan(changes).any(axis=0)).mean() > 0.5:
+        changes = changes[:, defined]
     # Rounding errs by a quarter of the step tried.
     if not np.std(changes, axis=1).mean() / 4 <= HARMLESS:
         raise NoExactRouteError("some data were already rounded to float32, by enough to matter")

@@ -108,6 +108,9 @@ def audit(
         return code(positions) + log_jacobian, read(points)
 
     own, meant = both(points)
+    # NaN refutes nothing: 0 * log(1 - p) gives it wherever p rounds to 1. But most of the draws must be compared.
+    if (defined := ~np.isnan(own)).mean() > 0.5:
+        own, meant = own[defined], meant[defined]
     if not (spread := float(np.ptp(own - meant))) <= MOST_ROUNDING:
         raise NoExactRouteError(f"the model's own log density departs by {spread:.2g} {_DEPARTURE}")
     constant, level = float(np.median(own - meant)), np.median(own)
@@ -115,6 +118,8 @@ def audit(
     own, meant = own - level, meant + constant - level
     # Far out, code may round coarsely and then overflow. It may not hold mass that the reading lacks, nor lack any.
     allowed = 1 + _COARSE * np.abs(np.fmax(own, meant))
-    if ((np.isfinite(own) & (own > meant + allowed)) | ((meant > -_FAINT) & ~(own > meant - allowed))).any():
+    above = np.isfinite(own) & (own > meant + allowed)
+    below = (meant > -_FAINT) & (own < meant - allowed) & (np.isfinite(own) | reading.walled)
+    if (above | below).any():
         raise NoExactRouteError(f"the tails of the model's own log density depart {_DEPARTURE}")
     return constant, 4 * spread

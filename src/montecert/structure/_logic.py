@@ -31,7 +31,9 @@ def _where_at_least(gap: Any, then: Any, otherwise: Any) -> Any:
 
 
 class Logic(Algebra):
-    """Arithmetic with truth values."""
+    """Arithmetic with truth values. It is `walled` once a choice has had an infinite branch, taken or not."""
+
+    walled = False
 
     def _unknown(self, *operands: Line) -> Line:
         return self.make(Kind.OTHER, *operands)
@@ -109,9 +111,10 @@ class Logic(Algebra):
 
     def select(self, truth: Line, otherwise: Line, then: Line) -> Line:
         """`then` where `truth` holds."""
-        walled: list[tuple[Mask, Rule]] = []
+        self.walled |= bool(np.isinf(otherwise.offset).any() or np.isinf(then.offset).any())
+        walls: list[tuple[Mask, Rule]] = []
         for sign in (1.0, -1.0):
-            walled += [
+            walls += [
                 (_is(otherwise, -sign * np.inf), lambda test, _, kept, sign=sign: self._walled(kept, test, sign)),
                 (_is(then, -sign * np.inf), lambda test, kept, _, sign=sign: self._walled(kept, negation(test), sign)),
             ]
@@ -119,7 +122,7 @@ class Logic(Algebra):
             [truth, otherwise, then],
             (_is(truth, 0) | then.equals(otherwise), lambda *lines: lines[1]),
             (truth.fixed, lambda *lines: lines[2]),
-            *walled,
+            *walls,
             (self.has(truth, Kind.POSITIVE) & (truth.slope > 0), lambda test, *pair: self._by_sign(test, *pair)),
             (self.has(truth, Kind.POSITIVE), lambda test, *pair: self._by_sign(negation(test), *pair[::-1])),
             (True, self._unknown),

@@ -31,6 +31,11 @@ class Reading:
     _terms: Terms | None = None
     hierarchy: Hierarchy | None = None
 
+    @property
+    def walled(self) -> bool:
+        """Whether the model's code can choose an infinity. If not, only overflow makes one."""
+        return self._reader.walled
+
     def positions(self, points: Floats) -> tuple[Floats, Floats]:
         """The model's position at each column of `points`, and the log of that map's Jacobian."""
         if not (self.hierarchy and self._terms):
