@@ -5,7 +5,7 @@ import pytest
 
 import montecert as mc
 from benchmarks.calibration.study import Claim, RankStudy, Study, Verdict
-from benchmarks.calibration.tally import tally
+from benchmarks.calibration.tally import summary, tally
 
 
 def normal_interval(seed, half_width):
@@ -30,7 +30,8 @@ def test_intervals_that_hold_singly_miss_together():
 
 
 def test_one_wrong_certainty_misses():
-    assert not tally(Study("proof", lambda seed: {"unsat": Verdict(seed != 7, 1, "proved")}, 1000))[0].passed
+    rows = tally(Study("proof", lambda seed: {"unsat": Verdict(seed != 7, 1, "proved")}, 1000))
+    assert list(summary("networks", rows)) == [("networks", "proved", "100.0%", 1, "1,000", "99.9%", "999 of 1000", 1)]
 
 
 @pytest.mark.parametrize("allowed", [True, False])

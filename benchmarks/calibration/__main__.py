@@ -7,7 +7,7 @@ from multiprocessing import get_context
 
 from benchmarks.areas import area_parser, print_header, print_row
 
-from .tally import tally_listed
+from .tally import SUMMARY, summary, tally_listed
 
 
 def main() -> int:
@@ -15,7 +15,7 @@ def main() -> int:
     parser.add_argument("--share", type=float, default=1.0, help="multiplies the repeats of every study")
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()
-    misses, table = 0, None
+    rows, table = {area: [] for area in options.areas}, None
     with ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
         pending = [
             (area, pool.submit(tally_listed, area, index, options.share))
@@ -28,7 +28,12 @@ def main() -> int:
                 if table != (table := (area, row.header)):
                     print_header(area.replace("_", " ").capitalize(), row.header)
                 print_row(row.cells)
-                misses += not row.passed
+                rows[area].append(row)
+    print_header("Summary", SUMMARY)
+    for area, found in rows.items():
+        for cells in summary(area.replace("_", " "), found):
+            print_row(cells)
+    misses = sum(not row.passed for found in rows.values() for row in found)
     print(f"\nRows that miss: {misses}")
     return int(misses > 0)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from importlib import import_module
 from typing import NamedTuple
 
@@ -16,12 +17,21 @@ from .study import Claim, RankStudy, Study, Verdict
 LEVEL = 1e-4
 COVERAGE = ("Problem", "Certificate", "Grade", "Runs", "Declined", "Claimed", "Observed", "Median width", "Verdict")
 RANKS = ("Model", "Route", "Runs", "Declined", "Quantities", "In the central 90%", "Adjusted p", "Verdict")
+SUMMARY = ("Area", "Grade", "Claimed", "Rows", "Answers", "Observed", "Lowest row", "Rows that miss")
+
+
+class Count(NamedTuple):
+    grade: str
+    claimed: str
+    runs: int
+    misses: int
 
 
 class Row(NamedTuple):
     header: tuple[str, ...]
     cells: tuple[str, ...]
     passed: bool
+    count: Count | None = None
 
 
 class _Outcome(NamedTuple):
@@ -73,7 +83,7 @@ def _coverage(study: Study, trials: list, declined: int) -> list[Row]:
         shown = "" if math.isnan(width) else "one-sided" if math.isinf(width) else f"{width:.2g}"
         grade = ", ".join(sorted(set(grades)))
         cells = (study.problem, kind, grade, runs, declined, f"{claimed:.1%}", f"{1 - misses / runs:.1%}", shown)
-        rows.append(_row(COVERAGE, cells, passed))
+        rows.append(_row(COVERAGE, cells, passed)._replace(count=Count(grade, cells[5], runs, misses)))
     return rows or [_row(COVERAGE, (study.problem, "none issued", "", 0, declined, "", "", ""), study.may_decline)]
 
 
@@ -99,6 +109,20 @@ def tally(study: Study | RankStudy, share: float = 1.0) -> list[Row]:
     trials = _trials(study, repeats)
     summarise = _ranks if isinstance(study, RankStudy) else _coverage
     return summarise(study, trials, repeats - len(trials))
+
+
+def summary(area: str, rows: list[Row]) -> Iterator[tuple]:
+    """An area's rows of coverage, pooled by grade and by claimed confidence."""
+    pools = defaultdict(list)
+    for row in rows:
+        if row.count:
+            pools[row.count.grade, row.count.claimed].append(row)
+    for key, pool in sorted(pools.items(), reverse=True):
+        counts = [row.count for row in pool]
+        runs, misses = sum(one.runs for one in counts), sum(one.misses for one in counts)
+        worst = max(counts, key=lambda one: one.misses / one.runs)
+        lowest, failed = f"{worst.runs - worst.misses} of {worst.runs}", sum(not row.passed for row in pool)
+        yield area, *key, len(pool), f"{runs:,}", f"{1 - misses / runs:.1%}", lowest, failed
 
 
 def tally_listed(area: str, index: int, share: float) -> list[Row]:
