@@ -5,7 +5,7 @@ from formula_oracle import TRUTH, outcome_of, predictors, simulate
 
 import montecert as mc
 from montecert.models.regression import build_regression
-from montecert.results import Draws, Run
+from montecert.results import Draws, ExactRun
 
 
 def table_of(family="gaussian", link=None, rows=60):
@@ -24,5 +24,5 @@ def made(right, family="gaussian", link=None, *, table=None, left=None, count=8,
         default = TRUTH.get(one.name, 0.4 if one.role == "scale" else None)
         if (value := dict(fixed).get(one.name, default)) is not None:
             values[one.span] = np.reshape(value, (-1, 1))
-    run = Run("made", 0, 0.95, (mc.Hypothesis("made up", mc.Status.DECLARED),), count, 0.0, 0.0, 1.0)
+    run = ExactRun("made", 0, 0.95, (mc.Hypothesis("made up", mc.Status.DECLARED),), count, 0.0, 0.0, 1.0)
     return mc.Posterior(Draws(values, description.variables), description, run)

@@ -20,7 +20,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import montecert as mc
-from montecert.results import Draws, Mode, Pointwise, Run, ScoreRun
+from montecert.results import Draws, ExactRun, Mode, Pointwise, ScoreRun
 from montecert.variables import Axis, Variable, numbered
 
 SAVED = Path(__file__).with_name("saved")
@@ -136,7 +136,7 @@ def test_awkward_names_labels_and_values(tmp_path):
 def test_any_name_and_number_is_kept(tmp_path_factory, name, labels, number):
     variables = (Variable(name, "parameter", 0, (Axis(tuple(labels), name),)),)
     values = np.tile(np.append(np.arange(9.0), 0 if np.isnan(number) else number), (len(labels), 1))
-    run = Run("made", 0, 0.95, (mc.Hypothesis(name, mc.Status.DECLARED),), 10, 0.0, 0.0, 1.0)
+    run = ExactRun("made", 0, 0.95, (mc.Hypothesis(name, mc.Status.DECLARED),), 10, 0.0, 0.0, 1.0)
     loaded = round_trip(mc.Posterior(Draws(values, variables), None, run), tmp_path_factory.mktemp("any"))
     assert loaded.draws.variables == variables
 

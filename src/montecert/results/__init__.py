@@ -7,7 +7,7 @@ from montecert.results._annealed import Annealed
 from montecert.results._draws import Draws
 from montecert.results._effects import Effects
 from montecert.results._posterior import Posterior
-from montecert.results._record import ChainRun, Mode, Pointwise, Run, Stop, library_versions
+from montecert.results._record import ChainRun, ExactRun, Mode, Pointwise, Stop, library_versions
 from montecert.results._score_record import ScoreRun
 from montecert.results._summary import LEVELS
 
@@ -17,10 +17,10 @@ __all__ = [
     "ChainRun",
     "Draws",
     "Effects",
+    "ExactRun",
     "Mode",
     "Pointwise",
     "Posterior",
-    "Run",
     "ScoreRun",
     "Stop",
     "library_versions",

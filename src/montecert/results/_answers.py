@@ -10,7 +10,7 @@ from montecert.errors import InputError
 from montecert.options import chosen, fraction, whole
 from montecert.results._draws import Draws
 from montecert.results._events import from_text
-from montecert.results._record import ChainRun, Run
+from montecert.results._record import ChainRun, ExactRun
 from montecert.results._score_record import ScoreRun
 from montecert.variables import Variable, check_size
 
@@ -31,7 +31,7 @@ class Answers:
     draws: Draws
     seed: int
     _description: Description | None
-    _run: Run | ChainRun | ScoreRun
+    _run: ExactRun | ChainRun | ScoreRun
 
     def _formula(self) -> Description:
         if self._description is None:
@@ -152,7 +152,7 @@ class Answers:
         if isinstance(run := self._run, ScoreRun):
             raise InputError("A run from a score certifies no contrast. Ask for the probability of a comparison.")
         # A linear function of a log-concave law is log-concave.
-        log_concave = linear and isinstance(run, Run) and run.log_concave >= set(self.draws.names)
+        log_concave = linear and isinstance(run, ExactRun) and run.log_concave >= set(self.draws.names)
         notes = self._description.notes if self._description else ()
         return Effects(found, self.draws.chains, run, notes, log_concave=log_concave)
 

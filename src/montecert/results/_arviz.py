@@ -9,7 +9,7 @@ import xarray
 
 from montecert.results._draws import Draws
 from montecert.results._groups import Member, attributes_of, groups_of
-from montecert.results._record import ChainRun, Pointwise, Run
+from montecert.results._record import ChainRun, ExactRun, Pointwise
 from montecert.results._score_record import ScoreRun
 
 
@@ -20,7 +20,7 @@ def _labelled(member: Member) -> xarray.DataArray:
     return xarray.DataArray(member.values.copy(), coordinates, list(coordinates))
 
 
-def to_arviz(draws: Draws, run: Run | ChainRun | ScoreRun, pointwise: Pointwise | None) -> Any:
+def to_arviz(draws: Draws, run: ExactRun | ChainRun | ScoreRun, pointwise: Pointwise | None) -> Any:
     """`InferenceData` if ArviZ is installed in a version before 1, and otherwise an `xarray.DataTree`."""
     datasets = {
         group: xarray.Dataset({one.name: _labelled(one) for one in members.values()}, attrs=attributes_of(run))

@@ -11,7 +11,7 @@ from montecert.errors import InputError, printable
 from montecert.results._draws import Draws
 from montecert.results._events import Event
 from montecert.results._posterior import Posterior
-from montecert.results._record import ChainRun, Run
+from montecert.results._record import ChainRun, ExactRun
 from montecert.rounding import Floats
 from montecert.variables import Variable
 
@@ -33,7 +33,7 @@ class Effects:
     """
 
     def __init__(
-        self, found: Found, chains: int, run: Run | ChainRun, notes: tuple[str, ...], *, log_concave: bool
+        self, found: Found, chains: int, run: ExactRun | ChainRun, notes: tuple[str, ...], *, log_concave: bool
     ) -> None:
         """`notes` are the model's own, which say how its outcome was coded."""
         meaning, variable, values = found

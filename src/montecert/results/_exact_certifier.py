@@ -18,7 +18,7 @@ from montecert.confidence import (
 )
 from montecert.results._certifier import Certifier, Share, order_statistics
 from montecert.results._draws import Draws
-from montecert.results._record import Run, check_proper
+from montecert.results._record import ExactRun, check_proper
 from montecert.rounding import Floats, Mask
 
 # The first draws only say where to clip a mean's other draws: a tenth of them, or this many in a sequential run.
@@ -32,7 +32,7 @@ class ExactCertifier(Certifier):
     quantile_theorem = "order statistics of independent draws, with binomial ranks"
     probability_theorem = "the Clopper-Pearson interval"
 
-    def __init__(self, draws: Draws, run: Run) -> None:
+    def __init__(self, draws: Draws, run: ExactRun) -> None:
         super().__init__(draws, run.hypotheses)
         self._run, self._flat_priors = run, run.flat_priors
         if run.sequential:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from montecert.certificate import grade_of
 from montecert.errors import printable
 from montecert.results._draws import Draws
-from montecert.results._record import ChainRun, Pointwise, Run
+from montecert.results._record import ChainRun, ExactRun, Pointwise
 from montecert.results._score_record import ScoreRun
 from montecert.variables import Axis, numbered
 
@@ -62,7 +62,7 @@ class _Names:
 
 
 def groups_of(
-    draws: Draws, run: Run | ChainRun | ScoreRun, pointwise: Pointwise | None
+    draws: Draws, run: ExactRun | ChainRun | ScoreRun, pointwise: Pointwise | None
 ) -> dict[str, dict[str, Member]]:
     """The members of each group, by the names that the user gave them. The values are not copied."""
     groups = {"posterior": [(one.name, one.axes, draws.array(one)) for one in draws.variables]}
@@ -80,7 +80,7 @@ def groups_of(
     return {group: {one[0]: names.member(*one) for one in members} for group, members in groups.items()}
 
 
-def attributes_of(run: Run | ChainRun | ScoreRun) -> dict[str, str]:
+def attributes_of(run: ExactRun | ChainRun | ScoreRun) -> dict[str, str]:
     """What each group says of the run. All are text, since netCDF has no truth values and no long integers."""
     return {
         "inference_library": "montecert",

@@ -16,7 +16,7 @@ from montecert.results._comparison import check_comparable, log_ratio, ratio
 from montecert.results._draws import Draws
 from montecert.results._events import Event, occurrences
 from montecert.results._json import fields
-from montecert.results._record import ChainRun, Pointwise, Run, library_versions
+from montecert.results._record import ChainRun, ExactRun, Pointwise, library_versions
 from montecert.results._report import report
 from montecert.results._score_record import ScoreRun
 from montecert.results._summary import listed_certificates, summary_columns
@@ -42,7 +42,7 @@ class Posterior(Answers):
         self,
         draws: Draws,
         description: Description | None,
-        run: Run | ChainRun | ScoreRun,
+        run: ExactRun | ChainRun | ScoreRun,
         pointwise: Pointwise | None = None,
     ) -> None:
         """`description` is a formula's, and None for the user's own model."""
@@ -72,7 +72,7 @@ class Posterior(Answers):
     @property
     def acceptance(self) -> float:
         """The share of an exact run's proposals that became draws."""
-        if not isinstance(self._run, Run):
+        if not isinstance(self._run, ExactRun):
             other = "For MCMC, see `diagnostics`" if isinstance(self._run, ChainRun) else "For these, see `plan`"
             raise InputError(f"Only exact draws have an acceptance rate. {other}.")
         return self.draws.count / self._run.proposals
@@ -86,7 +86,7 @@ class Posterior(Answers):
 
     def _chain_run(self, wanted: str) -> ChainRun:
         if not isinstance(self._run, ChainRun):
-            kind = "exact and independent" if isinstance(self._run, Run) else "independent"
+            kind = "exact and independent" if isinstance(self._run, ExactRun) else "independent"
             raise InputError(f"Only MCMC has {wanted}, and these draws are {kind}.")
         return self._run
 

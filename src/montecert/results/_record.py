@@ -43,7 +43,7 @@ class Mode:
 
 
 @dataclass(frozen=True)
-class Run:
+class ExactRun:
     """A finished run of rejection sampling."""
 
     # Exact draws leave nothing to diagnose, and use no gradient of the log density.

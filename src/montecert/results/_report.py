@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from montecert.certificate import Grade, grade_of
 from montecert.errors import printable
 from montecert.results._draws import Draws
-from montecert.results._record import ChainRun, Mode, Run
+from montecert.results._record import ChainRun, ExactRun, Mode
 from montecert.results._score_record import ScoreRun
 
 if TYPE_CHECKING:
@@ -112,11 +112,11 @@ def mode_lines(modes: tuple[Mode, ...], rows: list[Row], draws: Draws) -> list[s
     return [f"{len(modes)} separated modes, and the means within each", *_aligned(table), ""]
 
 
-def _is_bounded(run: Run | ChainRun | ScoreRun) -> bool:
-    return grade_of(run.hypotheses) != Grade.ESTIMATED if isinstance(run, ScoreRun) else isinstance(run, Run)
+def _is_bounded(run: ExactRun | ChainRun | ScoreRun) -> bool:
+    return grade_of(run.hypotheses) != Grade.ESTIMATED if isinstance(run, ScoreRun) else isinstance(run, ExactRun)
 
 
-def legend(run: Run | ChainRun | ScoreRun) -> str:
+def legend(run: ExactRun | ChainRun | ScoreRun) -> str:
     """What the errors in the table mean."""
     if isinstance(run, ScoreRun) and not run.in_total_variation:
         return "The quantiles are the draws' own: a run planned in W2 certifies means, and no quantile."
@@ -128,7 +128,7 @@ def legend(run: Run | ChainRun | ScoreRun) -> str:
     )
 
 
-def verdict(rows: list[Row], draws: Draws, run: Run | ChainRun | ScoreRun) -> list[str]:
+def verdict(rows: list[Row], draws: Draws, run: ExactRun | ChainRun | ScoreRun) -> list[str]:
     """How the draws were made, and how far they can be trusted."""
     lines = [f"Method: {run.method}. Seed: {run.seed}."]
     if not isinstance(run, ScoreRun) and run.stopped:
@@ -139,7 +139,7 @@ def verdict(rows: list[Row], draws: Draws, run: Run | ChainRun | ScoreRun) -> li
         near = f"{'' if _is_bounded(run) else 'about '}{float(distance):.3g} of the target"
         metric = "total variation" if run.in_total_variation else "W2"
         return [*lines, f"{draws.count:,} independent draws, each within {near} in {metric}.", grade]
-    if isinstance(run, Run):
+    if isinstance(run, ExactRun):
         return [*lines, f"{draws.count:,} exact independent draws. {grade}"]
     facts = f"{draws.count:,} draws in {draws.chains} chains, {run.divergences:,} divergent."
     if measured := [row for row in rows if not math.isnan(row["ess"])]:
@@ -149,7 +149,12 @@ def verdict(rows: list[Row], draws: Draws, run: Run | ChainRun | ScoreRun) -> li
 
 
 def report(
-    rows: list[Row], draws: Draws, description: Description | None, run: Run | ChainRun | ScoreRun, *, effects: bool
+    rows: list[Row],
+    draws: Draws,
+    description: Description | None,
+    run: ExactRun | ChainRun | ScoreRun,
+    *,
+    effects: bool,
 ) -> str:
     """The heading, the table of the summary's `rows`, the modes, the priors and the verdict."""
     lines = [

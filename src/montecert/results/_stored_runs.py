@@ -15,7 +15,7 @@ from montecert.certificate import Certificate, Hypothesis
 from montecert.chains import Diagnostics
 from montecert.chains.scores import Plan
 from montecert.results._annealed import Annealed
-from montecert.results._record import ChainRun, Mode, Run
+from montecert.results._record import ChainRun, ExactRun, Mode
 from montecert.results._score_record import ScoreRun
 
 Fields = dict[str, Any]
@@ -23,7 +23,7 @@ Vectors = Mapping[str, NDArray[Any]]
 
 _COMMON = "seed confidence notes"
 _PLAIN = {
-    Run: f"{_COMMON} flat_priors stopped precision sequential method proposals log_bound evidence_margin "
+    ExactRun: f"{_COMMON} flat_priors stopped precision sequential method proposals log_bound evidence_margin "
     "pilot_acceptance",
     ChainRun: f"{_COMMON} flat_priors stopped precision reliable gradient_evaluations warm_up_seconds sampling_seconds",
     ScoreRun: f"{_COMMON} gradient_evaluations strong_convexity",
@@ -39,7 +39,7 @@ _PLANS = {
 }
 
 
-def _exact_to_data(run: Run) -> tuple[Fields, Vectors]:
+def _exact_to_data(run: ExactRun) -> tuple[Fields, Vectors]:
     spreads = run.spreads.values()
     fields = {
         "kind": "exact",
@@ -52,7 +52,7 @@ def _exact_to_data(run: Run) -> tuple[Fields, Vectors]:
     }
 
 
-def _exact_from_data(plain: Fields, fields: Fields, vectors: Vectors) -> Run:
+def _exact_from_data(plain: Fields, fields: Fields, vectors: Vectors) -> ExactRun:
     from montecert.exact import Spread
 
     spreads, end = {}, 0
@@ -61,7 +61,7 @@ def _exact_from_data(plain: Fields, fields: Fields, vectors: Vectors) -> Run:
         pieces = {part: vectors[f"spread_{part}"][start:end] for part in _PIECES}
         spreads[name] = Spread(**pieces, overshoot=one["overshoot"])
     hypotheses = tuple(Hypothesis(**one) for one in fields["hypotheses"])
-    return Run(**plain, hypotheses=hypotheses, log_concave=frozenset(fields["log_concave"]), spreads=spreads)
+    return ExactRun(**plain, hypotheses=hypotheses, log_concave=frozenset(fields["log_concave"]), spreads=spreads)
 
 
 def _chains_to_data(run: ChainRun) -> tuple[Fields, Vectors]:
@@ -109,10 +109,10 @@ def _plan_from_data(kind: str, **fields: Any) -> Plan:
     return plan
 
 
-def run_to_data(run: Run | ChainRun | ScoreRun) -> tuple[Fields, Vectors]:
+def run_to_data(run: ExactRun | ChainRun | ScoreRun) -> tuple[Fields, Vectors]:
     """Everything but a chain's statistics for each draw. Vectors whose names begin with one word have one length."""
     match run:
-        case Run():
+        case ExactRun():
             fields, vectors = _exact_to_data(run)
         case ChainRun():
             fields, vectors = _chains_to_data(run)
@@ -121,12 +121,12 @@ def run_to_data(run: Run | ChainRun | ScoreRun) -> tuple[Fields, Vectors]:
     return fields | {name: getattr(run, name) for name in _PLAIN[type(run)].split()}, vectors
 
 
-def run_from_data(fields: Fields, vectors: Vectors, statistics: Vectors) -> Run | ChainRun | ScoreRun:
+def run_from_data(fields: Fields, vectors: Vectors, statistics: Vectors) -> ExactRun | ChainRun | ScoreRun:
     """The inverse of `run_to_data`. `statistics` is ArviZ's group `sample_stats`."""
-    kind = {"exact": Run, "mcmc": ChainRun, "score": ScoreRun}[fields["kind"]]
+    kind = {"exact": ExactRun, "mcmc": ChainRun, "score": ScoreRun}[fields["kind"]]
     plain = {name: fields[name] for name in _PLAIN[kind].split()}
     plain |= {name: tuple(value) for name, value in plain.items() if isinstance(value, list)}
-    if kind is Run:
+    if kind is ExactRun:
         return _exact_from_data(plain, fields, vectors)
     if kind is ChainRun:
         return _chains_from_data(plain, fields, vectors, statistics)

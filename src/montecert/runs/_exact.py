@@ -9,7 +9,7 @@ import numpy as np
 from montecert.errors import InputError, NoExactRouteError
 from montecert.exact import ROUTES, Envelope, Plan, Spread, duration, plan
 from montecert.models import Description, Target
-from montecert.results import Run
+from montecert.results import ExactRun
 from montecert.rounding import Floats, Integers
 from montecert.runs._chunks import SERIES, Report
 from montecert.runs._driver import drive
@@ -53,7 +53,7 @@ def planned(target: Target, report: Report, request: Request) -> tuple[Plan, int
     return chosen, draws
 
 
-def by_envelope(chosen: Plan, draws: int, report: Report, request: Request) -> tuple[Floats, Run]:
+def by_envelope(chosen: Plan, draws: int, report: Report, request: Request) -> tuple[Floats, ExactRun]:
     """The reported values, with a column for each draw, and the run's record."""
     envelope, goal = chosen.envelope, request.goals[-1]
     try:
@@ -65,7 +65,7 @@ def by_envelope(chosen: Plan, draws: int, report: Report, request: Request) -> t
         if request.folder:
             request.folder.discard(SERIES)
         raise
-    return values, Run(
+    return values, ExactRun(
         method=envelope.method,
         seed=request.seed,
         confidence=request.confidence,
@@ -100,7 +100,7 @@ def formula_draws(
     rows: Integers,
     pointwise: Callable[[Floats], Floats] | None,
     request: Request,
-) -> tuple[Floats, Run]:
+) -> tuple[Floats, ExactRun]:
     """These rows of a formula's values, and below them any pointwise log likelihood."""
     fixed = len(description.uncentring)
 
