@@ -60,6 +60,13 @@ def test_each_solver_agrees_with_a_factorisation(count, each, dimension):
     np.testing.assert_allclose(result.stationary[kept] / result.stationary[kept].sum(), mass / mass.sum(), rtol=1e-4)
 
 
+def test_a_line_with_many_neighbours_is_solved_to_rounding():
+    line = np.random.default_rng(0).random((16_000, 1))
+    indices = KDTree(line).query(line, 201)[1]
+    mass = graph_density(indices, dimension=1).stationary
+    np.testing.assert_allclose(np.bincount(indices[:, 1:].ravel(), np.repeat(mass / 200, 200)), mass, rtol=1e-11)
+
+
 def test_weights_make_the_points_uniform():
     points = np.sqrt(np.random.default_rng(0).uniform(0.1, 1, size=(5000, 2)))
     result = graph_density(KDTree(points).query(points, 51)[1])

@@ -14,6 +14,8 @@ from montecert.stein._graph_input import Adjacency
 
 # Operations of a banded factorisation that are cheaper than any iteration.
 _DIRECT_WORK = 3e8
+# A band of up to this many times a node's neighbours makes a line or a loop, on which iteration stalls.
+_THIN = 3
 # A cell holds at least this many times a node's neighbours.
 _CELL = 5
 _TOLERANCE = 1e-8
@@ -70,7 +72,7 @@ def invariant_measure(graph: Adjacency) -> Floats:
     steps = sparse.csr_array((np.repeat(1 / degrees, degrees), graph.indices, graph.indptr), shape=graph.shape)
     band = float((np.maximum.reduceat(graph.indices, graph.indptr[:-1]) - np.arange(count)).mean())
     solve = partial(_by_factorising, steps)
-    if count * band**2 > _DIRECT_WORK:
+    if count * band**2 > _DIRECT_WORK and band > _THIN * degrees.mean():
         # In many dimensions every cell touches every other, so they must be few to be solved for.
         size = math.ceil(max(_CELL * degrees.mean(), (band**2 / degrees.mean()) ** (1 / 3)))
         solve = partial(_by_two_levels, steps, _cells(steps, size))
