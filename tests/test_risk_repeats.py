@@ -69,10 +69,12 @@ def test_copies_of_a_discrete_table_count_once():
 def test_repeats_on_which_the_model_fails_are_not_guessed_away():
     inputs, labels = FINE, (FINE[:, 0] > 0) & (FINE[:, 0] < FINE[:, 0].max())
     rows = np.r_[:200, [FINE[:, 0].argmax()] * 100]
-    with pytest.raises(mc.InputError, match="repeats='copies'"):
-        certify(LINE, split(inputs[rows], labels[rows], seed=0), steps=100)
+    guessed = certify(LINE, split(inputs[rows], labels[rows], seed=0), steps=100)
+    # If the rows are draws, a third of their law lies on one point, where the model is wrong.
+    assert 1 / 3 < (guessed.predict(inputs[rows]) != labels[rows]).mean() < guessed.risk.upper < 0.6
+    assert "raised" in guessed.risk.theorem
     certified = certify(LINE, split(inputs[rows], labels[rows], repeats="copies", seed=0), steps=100)
-    assert certified.rows == 200
+    assert (certified.rows, certified.risk.upper < 0.25) == (200, True)
     assert any("100 rows that were left out" in one.statement for one in certified.risk.hypotheses)
 
 
@@ -114,6 +116,28 @@ def test_a_named_column_stays_unless_it_numbers_sorted_rows():
     assert fit(TABLE.assign(e=2 * TABLE.y - 1), "y ~ e + .").risk.upper < 0.2
     with pytest.raises(mc.InputError, match="'n' numbers the rows"):
         fit(TABLE.assign(n=range(200)), "y ~ n + a")
+
+
+def test_what_the_sealed_rows_decide_is_paid_for_or_declared():
+    def miss(certified):
+        return sum(trial.miss for trial in certified.trials.values())
+
+    plain, restated = fit(TABLE), TABLE.assign(n=TABLE.y)
+    assert miss(plain) == pytest.approx(1e-3)
+    assert miss(fit(restated)) == pytest.approx(5e-4)
+    # One sealed row can keep the column in the model.
+    restated.loc[np.random.default_rng(0).permutation(200)[-1], "n"] = 2
+    kept = fit(restated)
+    assert (miss(kept), kept.risk.upper < 0.25) == (pytest.approx(5e-4), True)
+    assert any("'n' numbers the rows" in one.statement for one in fit(TABLE.assign(n=range(200))).risk.hypotheses)
+
+
+def test_a_measurement_that_is_mostly_zero_names_nobody():
+    generator = np.random.default_rng(1)
+    amounts = np.r_[np.zeros(1500), np.repeat(np.arange(1, 101) * 37, 5)]
+    labels = np.r_[generator.integers(2, size=1500), np.repeat(generator.integers(2, size=100), 5)]
+    frame = pd.DataFrame({"gain": amounts, "a": generator.normal(size=2000), "y": labels})
+    assert fit(frame.sample(frac=1, random_state=0)).rows == 2000
 
 
 def test_a_measurement_that_decides_the_label_stays():

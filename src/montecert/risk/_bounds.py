@@ -7,6 +7,7 @@ from functools import cache
 from typing import Self
 
 import numpy as np
+from scipy.special import rel_entr
 
 from montecert.certificate import Certificate, Hypothesis, Status
 from montecert.confidence import inverse_divergence, proportion_interval
@@ -99,6 +100,14 @@ class Form:
 def mean_above(losses: Floats) -> float:
     """A number at least the mean of losses in [0, 1]."""
     return min(1.0, UP * math.fsum(losses.tolist()) / len(losses))
+
+
+def moved(upper: float, observed: float, higher: float) -> float:
+    """The bound for a higher empirical risk, with the same margin in the divergence of Bernoulli laws."""
+    if upper >= 1:
+        return upper
+    margin = float(rel_entr(observed, upper) + rel_entr(1 - observed, 1 - upper))
+    return max(upper, inverse_divergence(min(higher, 1.0), max(margin, 0.0)))
 
 
 def hold_out_upper(losses: Floats, miss: float, *, binary: bool) -> float:

@@ -20,7 +20,6 @@ from montecert.risk._gaussian import draw_gaussian
 from montecert.risk._model import Model, provenance
 from montecert.risk._networks import Network
 from montecert.risk._problem import Draw, Problem
-from montecert.risk._repeats import IF_SEPARATE
 from montecert.risk._result import CertifiedModel, Trial
 from montecert.risk._split import Attempt, Examples, Split, sealed_count
 from montecert.risk._task import Predictor
@@ -74,18 +73,16 @@ class _Run:
         upper = _bounds.hold_out_upper(losses, miss, binary=binary)
         return _Found(predictor, losses, upper, theorem, [Hypothesis(statement, Status.CHECKED)])
 
-    def require_harmless_repeats(self, found: _Found, kept: Examples) -> None:
-        """Refuse to guess that rows are copies, if counting them would take up half of the certificate's margin."""
+    def allowing_repeats(self, found: _Found) -> _Found:
+        """Rows left out on a guess may be draws after all. If the model does worse on them, the bound rises."""
         if (surplus := self.attempt.doubtful) is None:
-            return
-        counted, uncounted = (self.losses(found.predictor, one)(found.predictor.weights) for one in (kept, surplus))
-        rise = np.r_[counted, uncounted].mean() - max(counted.mean(), found.losses.mean())
-        if found.upper < 1 and rise > (found.upper - found.losses.mean()) / 2:
-            raise InputError(
-                f"{len(uncounted):,} rows repeat others, and the model does worse on those, so it matters what they "
-                "are. If they are copies, as after oversampling, say --repeats copies (repeats='copies'). "
-                + IF_SEPARATE
-            )
+            return found
+        losses, observed = self.losses(found.predictor, surplus)(found.predictor.weights), float(found.losses.mean())
+        counted = (self.attempt.total * observed + float(losses.sum())) / (self.attempt.total + len(losses))
+        if counted <= observed:
+            return found
+        theorem = f"{found.theorem}. It is raised for the higher loss on the {len(losses):,} rows that were left out"
+        return found._replace(upper=_bounds.moved(found.upper, observed, counted), theorem=theorem)
 
     def pac_bayes(
         self, prior: Predictor, sealed: Examples, form: _bounds.Form, posterior: str, trained: bool
@@ -223,8 +220,8 @@ def certify(
             "hold-out": run.hold_out(plain, examples.take(slice(cut, None)), shares["hold-out"] * attempt.miss),
             "pac-bayes": run.pac_bayes(centre, examples.take(slice(opened, None)), form, posterior, trained),
         }
+        found = {name: run.allowing_repeats(one) for name, one in found.items()}
         best = min(found, key=lambda name: found[name].upper) if headline == "best" else headline
-        run.require_harmless_repeats(found[best], examples)
         notes = [*rows.notes, *_label_notes(found[best].predictor, examples, found[best].upper)]
     common += [adversary.hypothesis] if adversary else []
     threat = f", when {adversary}" if adversary else ""

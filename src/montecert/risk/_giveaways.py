@@ -67,7 +67,11 @@ def names_cases(values: Floats, labels: Integers, *, ordered: bool) -> bool:
     recurring = counts > 1
     if (count := int(recurring.sum())) < max(_FEWEST_CASES, 2 * (int(labels.max()) + 1)):
         return False
-    pure = np.count_nonzero(np.bincount(codes, labels != labels[firsts][codes])[recurring] == 0)
+    unmixed = np.bincount(codes, labels != labels[firsts][codes])[recurring] == 0
+    # A measurement that is mostly 0, say, names nobody.
+    if 2 * counts[recurring][unmixed].sum() < counts[recurring].sum():
+        return False
+    pure = int(unmixed.sum())
     own = labels[firsts[recurring]]
     # A measurement may well decide the label, but then its neighbouring values agree too.
     scattered = np.count_nonzero(np.diff(values)) >= len(counts)

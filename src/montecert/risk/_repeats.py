@@ -11,7 +11,7 @@ from montecert.risk._giveaways import codes_of
 from montecert.rounding import Floats, Integers
 
 FEWEST_ROWS = 20
-IF_SEPARATE = "If they are separate cases, say --repeats chance (repeats='chance')."
+_IF_SEPARATE = "If they are separate cases, say --repeats chance (repeats='chance')."
 # Columns that allow no more combinations than this are few and discrete.
 _FEW_CELLS = 200
 # Chance explains this many times the repeats that were predicted, since the prediction takes columns as independent.
@@ -36,8 +36,8 @@ class Cases(NamedTuple):
         kept, surplus = self.kept[order[stays]], self.kept[order[~stays]]
         note = f"Left out {len(surplus):,} of {len(codes):,} rows, which {reason}."
         if len(kept) < FEWEST_ROWS:
-            raise InputError(f"{note} That leaves too few rows to certify. {IF_SEPARATE}")
-        note = f"{note} {IF_SEPARATE}" if self.guessed else note
+            raise InputError(f"{note} That leaves too few rows to certify. {_IF_SEPARATE}")
+        note = f"{note} {_IF_SEPARATE}" if self.guessed else note
         return Cases(kept, np.r_[self.surplus, surplus], (*self.notes, note), self.guessed)
 
 
@@ -90,5 +90,5 @@ def separate_cases(inputs: Floats, labels: Integers, repeats: str, seed: int) ->
         and len(inputs) >= FEWEST_ROWS * times
     ):
         return every.thinned(pairs, sizes // times, f"duplicate the others {times - 1} time(s) over", seed)
-    note = f"{len(inputs) - len(sizes):,} rows duplicate another, as so few values will by chance. Each was counted."
+    note = f"Counted {len(inputs) - len(sizes):,} row(s) that duplicate another, as so few values will by chance."
     return every._replace(notes=(note,) if len(sizes) < len(inputs) else ())

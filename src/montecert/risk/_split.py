@@ -98,8 +98,23 @@ class Split:
     """Shuffled rows, of which `inputs` and `targets` are open to you and `sealed` more are kept for `certify`."""
 
     def __init__(
-        self, examples: Examples, cases: Cases, sealed: int, *, confidence: float, attempts: int, seed: int
+        self,
+        examples: Examples,
+        cases: Cases,
+        sealed: int,
+        *,
+        confidence: float,
+        attempts: int,
+        seed: int,
+        counters: Sequence[str] = (),
     ) -> None:
+        # All the rows were read to find these, so the certificate declares them.
+        self._findings = [f"{name!r} numbers the rows, and is no random draw" for name in counters]
+        if len(cases.surplus):
+            self._findings.append(
+                f"the {len(cases.surplus):,} rows that were left out are repeats of other cases, not draws, "
+                "so a new row is a new case"
+            )
         self._examples, self._used = examples.take(shuffled(cases, seed)), 0
         self._surplus, self._guessed = examples.take(cases.surplus), cases.guessed
         self._confidence, self._attempts = fraction(confidence, "confidence"), whole(attempts, "attempts", 1)
@@ -132,10 +147,8 @@ class Attempt:
         self.confidence, self.miss = rows._confidence, (1 - rows._confidence) / rows._attempts / UP
         self.generator = np.random.default_rng([rows.seed, self._number])
         times = "once, with no rerun" if rows._attempts == 1 else f"at most {rows._attempts} times, which is paid for"
-        statements = [f"the model and options were chosen without the sealed rows, which are used {times}"]
-        if surplus := len(rows._surplus.inputs):
-            statements.append(f"the {surplus:,} rows that were left out are repeats of other cases, not draws")
-        self.hypotheses = [Hypothesis(statement, Status.DECLARED) for statement in statements]
+        unseen = f"the model and options were chosen without the sealed rows, which are used {times}"
+        self.hypotheses = [Hypothesis(statement, Status.DECLARED) for statement in (unseen, *rows._findings)]
 
     @property
     def open(self) -> Examples:

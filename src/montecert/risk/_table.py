@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from montecert.errors import InputError
 from montecert.formulas import LabelledTable
-from montecert.options import chosen, seed_of
+from montecert.options import chosen, seed_of, whole
 from montecert.risk._certify import certify
 from montecert.risk._giveaways import codes_of, names_cases, numbers_rows, refuse_telling_counter, restates
 from montecert.risk._model import Model
@@ -49,15 +49,15 @@ def _cases(columns: dict[str, Column], labels: Integers, repeats: str, seed: int
     return cases
 
 
-def _giveaways(columns: dict[str, Column], labels: Integers, kept: Integers) -> dict[str, str]:
-    """The columns that a dot should leave out, each with the reason."""
-    found = {}
-    for name, (values, ordered) in columns.items():
-        if restates(values, labels):
-            found[name] = "is the label in another form"
-        elif ordered and (numbers_rows(values) or numbers_rows(values[kept])):
-            found[name] = "numbers the rows"
-    return found
+def _restated_labels(columns: dict[str, Column], labels: Integers, opened: Integers) -> tuple[list[str], int]:
+    """The columns that are the label in another form, and among how many models the sealed rows thereby choose.
+
+    The open rows name the suspects. The others say only whether all of those go or none, which is paid for.
+    """
+    shown = codes_of(labels[opened])
+    suspects = [name for name, (values, _) in columns.items() if restates(values[opened], shown)]
+    confirmed = any(restates(columns[name][0], labels) for name in suspects)
+    return suspects if confirmed else [], 2 if suspects else 1
 
 
 def fit(
@@ -104,15 +104,21 @@ def fit(
     require_rows(len(table.labels))
     columns, labels = table.predictors(), codes_of(table.labels)
     cases = _cases(columns, labels, repeats, seed)
-    count, order, giveaways = len(cases.kept), shuffled(cases, seed), _giveaways(columns, labels, cases.kept)
+    count, order = len(cases.kept), shuffled(cases, seed)
     sealed = sealed_count(count, held_out)
     if prior == "data-free" and held_out is None:
         sealed = count - _fewest_open(table.labels[order], count - sealed)
     if count - sealed < 2:
         raise InputError("A table needs open rows, for its scales, levels and classes. Lower held_out.")
-    encoder, features, widths = table.encode(
-        order[: count - sealed], giveaways if len(giveaways) < len(columns) else ()
-    )
+    opened = order[: count - sealed]
+    restated, choices = _restated_labels(columns, labels, opened)
+    counters = [
+        name
+        for name, (values, ordered) in columns.items()
+        if ordered and (numbers_rows(values) or numbers_rows(values[cases.kept]))
+    ]
+    giveaways = dict.fromkeys(counters, "numbers the rows") | dict.fromkeys(restated, "is the label in another form")
+    encoder, features, widths = table.encode(opened, giveaways if len(giveaways) < len(columns) else ())
     notes, used = [], encoder.columns
     for name, reason in giveaways.items():
         if name not in used:
@@ -120,7 +126,9 @@ def fit(
         elif numbers_rows(values := columns[name][0][cases.kept]):
             refuse_telling_counter(repr(name), values, labels[cases.kept])
     examples = Examples(finite_array(features, "The formula's features"), table.labels)
-    rows = Split(examples, cases, sealed, confidence=confidence, attempts=attempts, seed=seed)
+    attempts = choices * whole(attempts, "attempts", 1)
+    unused = [name for name in counters if name not in used]
+    rows = Split(examples, cases, sealed, confidence=confidence, attempts=attempts, seed=seed, counters=unused)
     radii = None
     if epsilon is not None:
         if (size := finite_array([epsilon], "epsilon")).shape != (1,):
