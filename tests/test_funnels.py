@@ -8,6 +8,8 @@ from by_chains import by_chains
 from jax.scipy import stats as laws
 from scipy import stats
 
+from montecert.chains import _preparing
+
 normal = laws.norm.logpdf
 EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
 ERRORS = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
@@ -82,6 +84,29 @@ def test_scales_that_multiply():
     assert_near(posterior, posterior.draws["all"], 0, 1)
     assert_near(posterior, posterior.draws["local"][..., 0] < -2, stats.norm.cdf(-2), 0.15)
     assert posterior.gradient_evaluations < 200_000
+
+
+@pytest.mark.parametrize("pressing", [False, True])
+def test_a_mild_funnel_is_undone_only_beside_a_pressing_one(pressing, monkeypatch):
+    values, find_layers, found = 1.2 * stats.norm.ppf((np.arange(40) + 0.5) / 40), _preparing.find_layers, []
+
+    def log_density(x):
+        mild = normal(x[0]) + normal(x[1:41], 0, jnp.exp(x[0])).sum() + normal(values, x[1:41], 0.6).sum()
+        # Its skew makes the warm-up look for funnels.
+        rest = normal(x[41], 0, 1.5) + normal(x[42:], 0, jnp.exp(x[41])).sum() if pressing else skewed(x[41:])
+        return mild + rest
+
+    def skewed(x):
+        return (0.3 * x - jnp.exp(x)).sum()
+
+    def stop_once_found(*arguments):
+        found.extend(at for layer in find_layers(*arguments) for at in layer.indices)
+        raise InterruptedError
+
+    monkeypatch.setattr(_preparing, "find_layers", stop_once_found)
+    with pytest.raises(InterruptedError):
+        by_chains(log_density, init=np.zeros(50), seed=1)
+    assert sorted(found) == ([*range(1, 41), *range(42, 50)] if pressing else [])
 
 
 @pytest.mark.slow

@@ -19,6 +19,28 @@ def usable(values: Floats, gradients: Floats) -> Mask:
     return np.asarray((np.abs(values) < 1e100) & (np.abs(gradients).max(axis=0) < 1e100))
 
 
+def is_rounding(oracle: Oracle, points: Floats, values: Floats, gradients: Floats) -> Mask:
+    """Where the density is mere rounding error, as it can be far out."""
+    nudge = 1e-10 * (1 + np.abs(points))
+    back = 1000 * nudge * np.sign(gradients)
+    nudged, behind = np.split(oracle(np.hstack([points + nudge, points - back]))[0], 2)
+    # Such a value vanishes at the slightest move,
+    steady = np.abs(nudged - values - _dot(gradients, nudge)) < 1e-3
+    # or stands on a plateau, where terms have cancelled in the value but not in its steep gradient.
+    promised = _dot(gradients, back)
+    steep = (np.abs(gradients).max(axis=0, initial=0) > 1) & (promised > 1e-11 * np.abs(values))
+    return np.asarray(~steady | (steep & (values - behind < promised / 2)))
+
+
+def true_heights(oracle: Oracle, points: Floats, doubted: Callable[[Floats], Mask]) -> Floats:
+    """The log densities. They are NaN if not usable, or if `doubted` picks them and they are rounding error."""
+    values, gradients = oracle(points)
+    values = np.where(usable(values, gradients), values, np.nan)
+    if (at := np.flatnonzero(doubted(values) & ~np.isnan(values))).size:
+        values[at[is_rounding(oracle, points[:, at], values[at], gradients[:, at])]] = np.nan
+    return values
+
+
 class Climb:
     """Each `step` costs one call of the oracle. A trial that does not gain is shortened for the next."""
 

@@ -91,6 +91,8 @@ class Drawer:
         if self.overhead:
             discarded = _DISCARDED * tails.kinds // tails.leaps if tails else _DISCARDED
             self._advance(Span(0, discarded, discarded + 1))
+            # These would hide a chain that sticks afterwards.
+            self.moves[:] = 0
 
     def _chunk_length(self) -> int:
         kernel, size, tuning = self._kernel, self._relay.frozen.size + 3, self.modes[0].tuning

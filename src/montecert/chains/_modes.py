@@ -1,12 +1,11 @@
 """Search far and wide for other modes, and warm up in each that may matter."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from montecert.chains._climb import Climb, usable
+from montecert.chains._climb import Climb, is_rounding, usable
 from montecert.chains._kernel import Kernel
 from montecert.chains._metric import isotropic
 from montecert.chains._probes import blended_starts, far_starts, ledges
@@ -75,19 +74,6 @@ def _slab(first: WarmUp, generator: np.random.Generator) -> list[WarmUp]:
     return [slab] if slab.metric.log_volume > first.metric.log_volume + size / 2 else []
 
 
-def _is_rounding(climb: Climb, oracle: Callable[[Floats], tuple[Floats, Floats]]) -> Mask:
-    """Which ends are mere rounding error, as a density can be far out."""
-    points, values, gradients = climb.points, climb.values, climb.gradients
-    # Such a peak vanishes at the slightest move,
-    nudge = 1e-10 * (1 + np.abs(points))
-    steady = np.abs(oracle(points + nudge)[0] - values - (gradients * nudge).sum(axis=0)) < 1e-3
-    # or stands on a plateau, where terms have cancelled in the value but not in its steep gradient.
-    back = 1000 * nudge * np.sign(gradients)
-    promised, fall = (gradients * back).sum(axis=0), values - oracle(points - back)[0]
-    steep = (np.abs(gradients).max(axis=0, initial=0) > 1) & (promised > 1e-11 * np.abs(values))
-    return np.asarray(~steady | (steep & (fall < promised / 2)))
-
-
 def _climb(first: WarmUp, starts: Floats) -> Climb:
     """Ascents in the first mode's whitened coordinates."""
     oracle, depth = partial(first.kernel.evaluate, first.metric), 1e14 + abs(first.log_density.min())
@@ -98,7 +84,7 @@ def _climb(first: WarmUp, starts: Floats) -> Climb:
     for _ in range(_CALLS):
         if not climb.step():
             break
-    climb.values = np.where(_is_rounding(climb, oracle), -np.inf, climb.values)
+    climb.values = np.where(is_rounding(oracle, climb.points, climb.values, climb.gradients), -np.inf, climb.values)
     return climb
 
 

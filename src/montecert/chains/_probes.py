@@ -1,12 +1,14 @@
 """Where to look for other modes."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
+from montecert.chains._climb import true_heights
 from montecert.chains._faults import probed
 from montecert.chains._warm_up import WarmUp
-from montecert.rounding import Floats
+from montecert.rounding import Floats, Mask
 
 _BLENDS = 192
 # Along a line, in standard deviations.
@@ -45,9 +47,12 @@ def ledges(mode: WarmUp, peak: Floats, depth: float) -> Iterator[tuple[Floats, f
     axes = metric.pull((np.arange(size)[:, None] == probed(size)) / metric.widths)
     start, lines = metric.whiten(peak)[..., None], np.c_[axes, -axes][..., None]
     points = start + lines * np.r_[0, _DISTANCES]
-    heights = mode.kernel.evaluate(metric, points.reshape(size, -1))[0].reshape(points.shape[1:])
-    heights = np.where(np.isfinite(heights), heights, -1e300)
-    rising = (heights > np.minimum.accumulate(heights, axis=1) + 2) & (heights > heights[:, :1] + depth)
-    heights = np.where(rising, heights, -np.inf)
-    for line in np.argsort(-heights.max(axis=1), kind="stable")[: rising.any(axis=1).sum()]:
+
+    def rises(values: Floats) -> Mask:
+        rows = np.nan_to_num(values, nan=-1e300).reshape(points.shape[1:])
+        return np.ravel((rows > np.minimum.accumulate(rows, axis=1) + 2) & (rows > rows[:, :1] + depth))
+
+    heights = true_heights(partial(mode.kernel.evaluate, metric), points.reshape(size, -1), rises)
+    heights = np.where(rises(heights), heights, -np.inf).reshape(points.shape[1:])
+    for line in np.argsort(-heights.max(axis=1), kind="stable")[: np.isfinite(heights).any(axis=1).sum()]:
         yield metric.position(points[:, line, [heights[line].argmax()]]), float(metric.widths.min())

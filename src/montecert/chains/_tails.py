@@ -4,11 +4,12 @@ A leap is a Metropolis step that multiplies the distance from the centre, along 
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from montecert.chains._climb import usable
+from montecert.chains._climb import true_heights
 from montecert.chains._faults import probed
 from montecert.chains._kernel import Kernel, Move, Tuning
 from montecert.chains._metric import Metric
@@ -20,6 +21,14 @@ from montecert.rounding import Floats, Mask
 # a Student-t law with 5 degrees of freedom.
 _FAR, _FALL = 100.0, 25.0
 _MOST_LEAPS = 2
+# Past this many standard deviations, a leap could land on a false peak of rounding error.
+_NEAR = 8.0
+
+
+def _heights(kernel: Kernel, metric: Metric, points: Floats, floor: float = -np.inf) -> Floats:
+    """The log densities. Those that are far out and over `floor` are checked for rounding error."""
+    far = np.abs(points).max(axis=0) > _NEAR
+    return true_heights(partial(kernel.evaluate, metric), points, lambda values: far & (values > floor))
 
 
 class Tails(NamedTuple):
@@ -51,8 +60,8 @@ class Tails(NamedTuple):
         """The whitened points after one round of leaps."""
         for _ in range(self.leaps):
             offers, log_jacobians = self._offers(points, generator)
-            values, gradients = kernel.evaluate(metric, np.hstack([points, offers]))
-            here, there = np.split(np.where(usable(values, gradients), values, np.nan), 2)
+            # Both ends are judged alike, which keeps the step reversible.
+            here, there = np.split(_heights(kernel, metric, np.hstack([points, offers])), 2)
             taken = -generator.standard_exponential(len(here)) < there - here + log_jacobians
             points = np.where(taken, offers, points)
         return points
@@ -79,14 +88,16 @@ def _seen_from(mode: WarmUp) -> Tails | None:
     lines = np.array([metric.whiten(metric.centre + axes * metric.widths), gauges])
     base = mode.points[:, [np.argmin((mode.points**2).sum(axis=0))]]
     far = np.hstack([base + sign * _FAR * part for part in lines for sign in (-1, 1)])
-    falls = mode.log_density.mean() - kernel.evaluate(metric, far)[0]
-    alone, together = (falls < _FALL).reshape(2, 2, -1).any(axis=1)
+    floor = float(mode.log_density.mean()) - _FALL
+    alone, together = (_heights(kernel, metric, far, floor) > floor).reshape(2, 2, -1).any(axis=1)
     shell = _FAR * np.sqrt(size) * mode.points / np.linalg.norm(mode.points, axis=0)
     # The mass of a shell grows with its radius to the power of the dimension.
-    falls = mode.log_density.mean() - kernel.evaluate(metric, shell)[0] - (size - 1) * np.log(_FAR)
-    if not (heavy := alone | together).any() and not (falls < _FALL).any():
+    floor -= (size - 1) * np.log(_FAR)
+    if not (heavy := alone | together).any() and not (_heights(kernel, metric, shell, floor) > floor).any():
         return None
-    return Tails(np.where(alone, *lines)[:, heavy], gauges[:, heavy])
+    lines, gauges = np.where(alone, *lines)[:, heavy], gauges[:, heavy]
+    # A leap's Jacobian needs each line's gauge to be 1, which a large centre rounds away.
+    return Tails(lines / (lines * gauges).sum(axis=0), gauges)
 
 
 def heavy_tails(modes: Sequence[WarmUp]) -> Tails | None:

@@ -79,7 +79,7 @@ class ChainCertifier(Certifier):
         # Dividing first keeps the sums in range.
         centre = float((values / len(values)).sum())
         squares = np.square((values - centre) / np.ptp(values))
-        # The effective draws that carry the variance. They stay few, however long the run, if it is infinite.
+        # The effective draws that carry the variance. They stay few, however long the run, if there is no mean.
         carriers = min(diagnostics.ess_squared[row], len(values)) * squares.mean() ** 2 / np.square(squares).mean()
         if not carriers >= FEW:
             return -math.inf, math.inf
