@@ -114,6 +114,13 @@ def test_a_row_number_does_not_give_a_sorted_label_away(tmp_path):
     np.testing.assert_array_equal(mc.risk.load(tmp_path).predict(table()), certified.predict(frame))
 
 
+def test_digits_stored_as_text_are_numbers_where_the_formula_needs_them():
+    frame = table().assign(age=np.arange(120) % 50 + 20)
+    encoder, features, _ = encode(as_text := frame.astype({"age": str}), "y ~ log(age) + x")
+    np.testing.assert_allclose(features[:, 0], np.log(frame.age))
+    np.testing.assert_array_equal(encoder.read(as_text, **FORM)[0], features)
+
+
 def test_the_adversary_moves_only_plain_numeric_columns():
     frame = LabelledTable("y ~ x + f + C(k):f", table(), drop_missing=False, **FORM)
     assert frame.movable(frame.encode(np.arange(60))[0]) == [True, False, False]

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from montecert.errors import InputError
 from montecert.formulas._features import Features, check_size
 from montecert.formulas._leaves import Reading, numbers
+from montecert.formulas._modifiers import quantities
 from montecert.formulas._outcomes import read_outcome
 from montecert.formulas._syntax import CODERS, FormulaText, Leaf, term_name
 from montecert.formulas._typed import TypedTable
@@ -86,6 +87,7 @@ class LabelledTable:
         text, form = FormulaText(formula), FileFormat(separator, decimal, encoding)
         self._table = table = load_table(data, text.columns, text.label_columns, form, everything=text.has_dot)
         expanded = text.expand(table.names)
+        table.quantities = quantities(expanded, "categorical")
         if expanded.groups or expanded.offsets or not any(expanded.terms):
             raise InputError("A classifier's formula needs predictors, and takes no group term or offset.")
         dropped = table.settle_missing(expanded.columns, drop=drop_missing)
