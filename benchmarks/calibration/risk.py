@@ -45,6 +45,17 @@ def _linear(seed, *, count=200, noise=0.5, threshold=0.0, held_out=None, **optio
     return {"risk": Claim(found.risk, truth)}
 
 
+def _atom(seed):
+    """The rows are i.i.d., but many lie on one point, where a line is wrong, and so they look copied."""
+    inputs, labels = _rows(seed, 200, 0.2, 0.0)
+    point, share = np.eye(5)[0], (0.05, 0.3)[seed % 2]
+    there = np.random.default_rng([6, seed]).random(200) < share
+    inputs[there], labels[there] = point, False
+    found = mc.risk.certify(_LINE, mc.risk.split(inputs, labels, confidence=_CONFIDENCE, seed=seed), steps=60)
+    truth = (1 - share) * _line_risk(*found.parameters, 0.2, 0.0) + share * found.predict([point])[0]
+    return {"risk": Claim(found.risk, truth)}
+
+
 def _own_loss(seed):
     inputs = _rows(seed, 200, 0, 0)[0]
     targets = inputs[:, 0] + np.random.default_rng([2, seed]).normal(size=200)
@@ -127,6 +138,7 @@ STUDIES = [
     Study("Eight copies of each row", partial(_table, _copied), 15),
     Study("Sorted by label, with a row number and the label restated", partial(_table, _sorted), 15),
     Study("Eight rows for each person", partial(_table, _visits), 15),
+    Study("Draws that look like copies", _atom, 40),
     Study("Two discrete columns", _discrete, 30),
     Study("200 models with risk 0.5, 20 rows", partial(_finite_set, risk=0.5, examples=20), 100),
     Study("200 models with risk 0.01, 500 rows", partial(_finite_set, risk=0.01, examples=500), 100),
