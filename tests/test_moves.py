@@ -1,5 +1,6 @@
 """The chains' moves keep the posterior: leaps through heavy tails, and trajectories that skip the density's value."""
 
+# ruff: noqa: F811
 from types import SimpleNamespace
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 from by_chains import by_chains
 from jax.scipy import stats as laws
+from local_cluster import cluster  # noqa: F401
 from scipy import stats
 
 from montecert.chains import _drawing, _program
@@ -61,6 +63,15 @@ def test_leaps_keep_a_funnel_around_a_heavy_tailed_location():
     draws = by_chains(log_density, init=np.zeros(8), draws=12_000, budget=0.1, seed=1).draws["x"]
     assert (np.abs(draws[..., 0]) > stats.cauchy.isf(0.05)).mean() == pytest.approx(0.1, abs=0.025)
     assert draws[..., 1].std() == pytest.approx(1.5, abs=0.07)
+
+
+@pytest.mark.slow
+def test_leaps_give_the_same_draws_on_a_cluster(cluster):
+    there, here = (
+        by_chains(lambda x: -jnp.log1p(x**2).sum(), init=np.zeros(1), chains=32, budget=0.1, seed=1, executor=one)
+        for one in (cluster.client, None)
+    )
+    np.testing.assert_array_equal(there.draws["x"], here.draws["x"])
 
 
 @pytest.mark.parametrize("outside", [-np.inf, *(pytest.param(one, marks=pytest.mark.slow) for one in (np.nan, -1e4))])
