@@ -3,7 +3,7 @@
 import gc
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
@@ -19,7 +19,7 @@ from montecert.cli._sample import sample
 from montecert.cli._verify import abandon_search, verify
 from montecert.errors import EnvelopeError, InputError
 
-COMMANDS = (fit, sample, resume, predict, report, audit, risk, density, verify)
+COMMANDS: tuple[Callable[..., int | None], ...] = (fit, sample, resume, predict, report, audit, risk, density, verify)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
