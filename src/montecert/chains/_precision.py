@@ -21,7 +21,7 @@ def too_coarse(positions: Floats, log_density: Floats, names: Sequence[str]) -> 
     # They would take such a coordinate for one of the model's constants.
     if (fixed := np.ptp(positions, axis=1) <= ROUNDING * np.abs(positions).max(axis=1)).any():
         yield (
-            f"The chains do not move in {listed(names[at] for at in np.flatnonzero(fixed))}, beyond rounding. "
+            f"The chains do not move in {listed(names[at] for at in np.flatnonzero(fixed).tolist())}, beyond rounding. "
             "Shift and scale the parameters to be of about unit size."
         )
     if np.spacing(size := np.abs(log_density).min()) > HARMLESS:

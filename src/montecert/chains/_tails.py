@@ -40,7 +40,7 @@ class Tails(NamedTuple):
     @property
     def kinds(self) -> int:
         """There is a kind of leap for each line, and a last one for all directions."""
-        return self.lines.shape[1] + 1
+        return len(self.lines.T) + 1
 
     @property
     def leaps(self) -> int:
@@ -49,7 +49,7 @@ class Tails(NamedTuple):
 
     def _offers(self, points: Floats, generator: np.random.Generator) -> tuple[Floats, Floats]:
         """Proposals, and their log Jacobians."""
-        kinds = generator.integers(self.kinds, size=points.shape[1])
+        kinds = generator.integers(self.kinds, size=len(points.T))
         parts, sizes, own = points.copy(), np.full(len(kinds), len(points)), kinds < self.kinds - 1
         parts[:, own] = self.lines[:, kinds[own]] * (self.gauges[:, kinds[own]] * points[:, own]).sum(axis=0)
         sizes[own] = 1
