@@ -78,7 +78,8 @@ class ChainCertifier(Certifier):
             return values.min(), values.max()
         # Dividing first keeps the sums in range.
         centre = float((values / len(values)).sum())
-        squares = np.square((values - centre) / np.ptp(values))
+        size = np.abs(values).max()
+        squares = np.square(values / size - centre / size)
         # The effective draws that carry the variance. They stay few, however long the run, if there is no mean.
         carriers = min(diagnostics.ess_squared[row], len(values)) * squares.mean() ** 2 / np.square(squares).mean()
         if not carriers >= FEW:
