@@ -13,7 +13,7 @@ from montecert.errors import InputError
 from montecert.pools import cores
 from montecert.results import Annealed
 from montecert.rounding import Floats
-from montecert.runs._evidence_tails import Tails
+from montecert.runs._evidence_stretch import Stretch
 from montecert.runs._request import Request, tuned_process
 
 # Gives bounds on the constant that a log density leaves out.
@@ -35,7 +35,7 @@ def _log_weights(landscape: Landscape, seed: int, budget: float) -> tuple[Floats
     size, plans = landscape.dimension, []
     seeds = np.random.SeedSequence(seed, spawn_key=(_STREAM,)).spawn(len(landscape.steps))
     parts = [
-        Tails(partial(landscape.part, mode), metric, landscape.positions[mode])
+        Stretch(partial(landscape.part, mode), metric, landscape.positions[mode])
         for mode, metric in enumerate(landscape.metrics)
     ]
     with tuned_process(), ThreadPoolExecutor(cores()) as pool:

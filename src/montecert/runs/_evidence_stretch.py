@@ -11,7 +11,7 @@ from montecert.rounding import Floats
 _HEAVY = 6
 
 
-class Tails:
+class Stretch:
     """Where `positions` show a heavy tail, a coordinate at u widths from its median is moved to sinh(u) widths.
 
     Points are columns, in the metric's whitened coordinates. Any such map keeps the integral.
