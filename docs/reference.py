@@ -14,7 +14,7 @@ from cyclopts import App, Parameter
 
 import montecert as mc
 from montecert.chains.scores import Plan
-from montecert.cli._main import COMMANDS
+from montecert.cli._commands import COMMANDS
 from montecert.exact.curvature import Curvature
 from montecert.networks import Verification
 from montecert.results._effects import Effects

@@ -11,6 +11,7 @@ from chain_posterior import chain_posterior
 
 import montecert as mc
 from montecert.cli import main
+from montecert.cli._commands import COMMANDS
 
 FORMULA = "vote ~ age + income + party"
 
@@ -189,3 +190,10 @@ def test_an_interrupt_gives_status_130(election_path):
         assert "accepts" in process.stderr.readline()
         process.send_signal(signal.SIGINT)
         assert (process.stderr.read(), process.wait(30)) == ("Interrupted.\n", 130)
+
+
+@pytest.mark.parametrize("arguments", [[], ["--help"], ["-h"]])
+def test_the_overview_lists_every_command(arguments, capsys):
+    assert main(arguments) == 0
+    listed = [line.split()[0] for line in capsys.readouterr().out.splitlines() if line.startswith("  ")]
+    assert listed == [command.__name__ for command in COMMANDS]

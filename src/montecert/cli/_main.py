@@ -1,60 +1,39 @@
-"""The list of commands, and the exit status of each way a run can end."""
+"""The entry point. It lists the commands itself, because loading the parser takes twice as long as all the rest."""
 
 import gc
-import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
+_OVERVIEW = """\
+Usage: montecert COMMAND
 
-from montecert.cli._audit import audit
-from montecert.cli._density import density
-from montecert.cli._fit import fit
-from montecert.cli._output import tell
-from montecert.cli._predict import predict
-from montecert.cli._report import report
-from montecert.cli._resume import resume
-from montecert.cli._risk import risk
-from montecert.cli._sample import sample
-from montecert.cli._verify import abandon_search, verify
-from montecert.errors import EnvelopeError, InputError
+Monte Carlo with certificates.
 
-COMMANDS: tuple[Callable[..., int | None], ...] = (fit, sample, resume, predict, report, audit, risk, density, verify)
+Commands:
+  fit      Draw from a regression's posterior, from a table and a formula.
+  sample   Draw from the model in a Python file.
+  resume   Finish or extend a run that was begun with --out.
+  predict  Predict new rows from a saved fit or classifier.
+  report   Write a saved result as an HTML page.
+  audit    Judge whether another tool's draws come from the posterior.
+  risk     Train a classifier, and bound how often it is wrong on new rows.
+  density  Estimate density from a graph of neighbours.
+  verify   Prove a property of a neural network, or find a counterexample.
+
+montecert COMMAND --help gives its options, and montecert --version the release."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and give its status: 0 done, 1 internal fault, 2 bad input, 3 not reliable, 130 Ctrl-C."""
-    status = _run(arguments)
+    if list(sys.argv[1:] if arguments is None else arguments) in ([], ["--help"], ["-h"]):
+        print(_OVERVIEW)
+        return 0
+    from montecert.cli._commands import run
+    from montecert.cli._verify import abandon_search
+
+    status = run(arguments)
     if arguments is None:
         abandon_search(status)
         # The process ends here. Collecting the libraries' objects first would take a tenth of a short run.
         gc.freeze()
-    return status
-
-
-def _run(arguments: Sequence[str] | None) -> int:
-    app = App(
-        name="montecert",
-        help="Monte Carlo with certificates.",
-        help_format="plaintext",
-        default_parameter=Parameter(negative=()),
-    )
-    for place, function in enumerate(COMMANDS):
-        app.command(function, sort_key=place)
-    status = 0
-    try:
-        command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
-        status = command(*bound.args, **bound.kwargs) or 0
-        sys.stdout.flush()
-    except (InputError, CycloptsError, EnvelopeError) as error:
-        unquoted = isinstance(error, UnusedCliTokensError) and {"fit", "risk"} & set(error.command_chain or ())
-        hint = " Put the formula in quotes." if unquoted else ""
-        tell(f"Error: {' '.join(str(error).splitlines())}{hint}")
-        return 1 if isinstance(error, EnvelopeError) else 2
-    except KeyboardInterrupt:
-        tell("Interrupted.")
-        return 130
-    except BrokenPipeError:
-        # The reader has gone, as `head` does; without this, Python complains again on exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return status
