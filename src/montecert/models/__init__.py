@@ -3,6 +3,7 @@
 Tables and formulas are in `regression`, so that samplers load neither pandas nor formulae.
 """
 
+from montecert.models._arrays import library
 from montecert.models._bounded import MOST_BOUNDED_DIMENSIONS, BoundedDensity, checked_box
 from montecert.models._counts import GroupedModel, NegativeBinomialModel
 from montecert.models._description import Description
@@ -63,6 +64,7 @@ __all__ = [
     "gram",
     "identical_rows",
     "joint_prior",
+    "library",
     "orthonormalise",
     "prior_ridges",
 ]

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import expit
 
 from montecert.errors import InputError
+from montecert.models import library
 from montecert.options import chosen, whole
 from montecert.risk._split import target_array
 from montecert.rounding import Floats
@@ -28,13 +29,9 @@ _ACTIVATIONS: dict[str, dict[ModuleType, Callable[[Any], Any]]] = {
 _SCALINGS = ("columns", "shared", "none")
 
 
-def _library(values: Any) -> ModuleType:
-    """NumPy arrays stay in NumPy, which compiles nothing for each new number of rows."""
-    return np if isinstance(values, np.ndarray) else jnp
-
-
 def _padded(values: Any, before: int, after: int, fill: float) -> Any:
-    return _library(values).pad(values, [(0, 0)] * (values.ndim - 1) + [(before, after)], constant_values=fill)
+    # NumPy arrays stay in NumPy, which compiles nothing for each new number of rows.
+    return library(values).pad(values, [(0, 0)] * (values.ndim - 1) + [(before, after)], constant_values=fill)
 
 
 @dataclass(frozen=True)
@@ -94,7 +91,7 @@ class Network:
         first, *rest = *layers[:-1], self._last(layers) if mixing is None else self._last(layers) @ mixing
         values = features @ first
         for layer in rest:
-            values = _ACTIVATIONS[self.activation][_library(values)](values) @ layer[:-1] + layer[-1]
+            values = _ACTIVATIONS[self.activation][library(values)](values) @ layer[:-1] + layer[-1]
         return values
 
     def worst_scores(self, layers: Sequence[Any], features: Any, radii: Any, target: Any) -> Any:
