@@ -1,12 +1,12 @@
 """Whatever a VNN-LIB or ONNX file holds, reading it gives a result or an InputError, and quickly."""
 
-import os
 import time
 from contextlib import contextmanager, suppress
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from fuzzing import examples
+from hypothesis import given
 from hypothesis import strategies as st
 from onnx import helper
 from onnx_models import box_property, declarations, model_of
@@ -16,7 +16,6 @@ from montecert.networks import load_network
 from montecert.networks._goals import goals_of
 from montecert.networks._vnnlib import parse_property, read_property
 
-examples = settings(max_examples=int(os.environ.get("MONTECERT_FUZZ_EXAMPLES", 50)))
 BOX = box_property([0, 0], [1, 1], 2, "true")
 
 
@@ -69,13 +68,13 @@ def edits(pieces, least=0):
     return st.lists(st.tuples(st.floats(0, 1), st.integers(0, 2), pieces), min_size=least, max_size=2)
 
 
-@examples
+@examples(50)
 @given(st.lists(commands, min_size=1, max_size=2), st.just([]) | edits(st.text("() ;\n-e.0", max_size=2)))
 def test_mutated_properties(some, changes):
     read(BOX + spliced("\n".join(some), changes))
 
 
-@examples
+@examples(50)
 @given(content=st.binary() | st.text().map(str.encode))
 def test_raw_properties(content, tmp_path_factory):
     (path := tmp_path_factory.getbasetemp() / "raw.vnnlib").write_bytes(content)
@@ -110,13 +109,13 @@ def load(content, folder):
         load_network(path)
 
 
-@examples
+@examples(50)
 @given(changes=edits(st.binary(max_size=2), least=1))
 def test_networks_with_damaged_bytes(changes, tmp_path_factory):
     load(spliced(convolutional().SerializeToString(), changes), tmp_path_factory.getbasetemp())
 
 
-@examples
+@examples(50)
 @given(data=st.data())
 def test_networks_with_wrong_numbers_and_wiring(data, tmp_path_factory):
     model = convolutional()
