@@ -4,7 +4,7 @@ BIN = .venv/bin
 # Without these settings, each library runs at its best.
 FAIR = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE -u PYTHONDONTWRITEBYTECODE
 PYTEST = pytest --numprocesses 2 --dist worksteal
-JAX_TESTS = $(wildcard $(foreach name,enclose interval crown onnx verify,tests/test_$(name)*.py)) tests/test_score.py tests/test_structure.py
+JAX_TESTS = $(filter-out %_libraries.py,$(wildcard $(foreach name,curvature enclose interval crown onnx score structure verify,tests/test_$(name)*.py)))
 
 .PHONY: demo test test-slow test-oldest test-install lint docs calibration survey benchmark benchmark-attention benchmark-bounds
 

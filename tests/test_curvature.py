@@ -1,5 +1,6 @@
 """Curvature constants against exact Hessians."""
 
+import bare_functions
 import jax
 import jax.numpy as jnp
 import mpmath
@@ -109,3 +110,24 @@ def test_any_smooth_function_on_a_box():
 def test_what_a_hessian_cannot_show_is_refused(function, upper, words):
     with pytest.raises(mc.InputError, match=words):
         box_curvature(function, np.full(len(upper), -2), upper)
+
+
+def test_curvature_of_a_regression_and_of_any_function_in_a_box():
+    model, design = bare_functions.regression(bare_functions.logistic), bare_functions.X
+    found = mc.curvature(model, init=np.zeros(2))
+    assert found.strong_convexity.grade == "proved"
+    assert 0.25 - 1e-9 < found.strong_convexity.lower <= 0.25
+    assert 0 <= found.smoothness.upper - (np.linalg.eigvalsh(design.T @ design)[-1] + 1) / 4 < 1e-6
+    assert mc.curvature(model, init=np.zeros(2), lower=-1, upper=1).strong_convexity.lower > 1
+
+    named = mc.curvature(lambda p: -jnp.exp(p["b[1]"]), init={"b[1]": 0.0}, lower={"b[1]": 0}, upper=1)
+    assert (named.strong_convexity.lower, named.smoothness.upper) == pytest.approx((1, np.e))
+
+    def twisted(p):
+        return -(p["a"] ** 2) - p["b"] ** 2 + (p["a"] * p["b"]) ** 2
+
+    with pytest.raises(mc.InputError, match="Give lower and upper"):
+        mc.curvature(twisted, init={"a": 0, "b": 0})
+    found = mc.curvature(twisted, init={"a": 0, "b": 0}, lower=-0.5, upper={"a": 0.5, "b": 0.5})
+    assert 0 < found.strong_convexity.lower <= 0.5
+    assert 2.5 <= found.smoothness.upper < 3.5

@@ -8,10 +8,10 @@ import numpyro.distributions as laws
 import pymc as pm
 import pytest
 from adapted import call
+from bare_functions import COUNTS, EFFECTS, ERRORS, GROUP, REAL, WEIGHTS, X, Y, holds
 from read_back import first_reading
 from scipy import stats
 from scipy.special import betaln, logsumexp, softmax
-from test_structure import COUNTS, EFFECTS, ERRORS, GROUP, REAL, WEIGHTS, X, Y, holds
 
 import montecert as mc
 from montecert.errors import NoExactRouteError
