@@ -1,4 +1,4 @@
-"""Merged rows are padded so that refits share a compilation, and the padding counts for nothing."""
+"""Rows are merged and padded so that refits share a compilation, and the padding counts for nothing."""
 
 import jax
 import numpy as np
@@ -49,3 +49,22 @@ def test_another_number_of_distinct_rows_is_not_compiled(family, monkeypatch):
     assert (first.reliable, second.reliable) == (True, True)
     means = np.exp(second.draws["Intercept"][..., None] + second.draws["x"][..., None] * table.x.to_numpy())
     assert means.mean() == pytest.approx(table.y.mean(), rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("family", "outcome"),
+    [
+        ("bernoulli", "y"),
+        pytest.param("student-t", "y", marks=pytest.mark.slow),
+        pytest.param("gaussian", "censored(y, side)", marks=pytest.mark.slow),
+    ],
+)
+def test_a_few_more_rows_are_not_compiled(family, outcome, monkeypatch):
+    table = predictors(200, groups=3)
+    table = table.assign(
+        y=simulate(family, None, 0.8 + 0.3 * table.x), side=np.resize(["none", "none", "right"], len(table))
+    )
+    options = {"family": family, "method": "mcmc", "seed": 1}
+    mc.fit(f"{outcome} ~ x", table[:196], **options)
+    monkeypatch.setattr(jax.stages.Lowered, "compile", lambda *_: pytest.fail("compiled again"))
+    assert mc.fit(f"{outcome} ~ x", table, **options).reliable

@@ -38,36 +38,34 @@ def _gaussian(rows: Rows, outcome: Outcome) -> Total:
     return total
 
 
-def _padded(count: int) -> tuple[Integers, Mask]:
-    """That many rows, then the last again up to a round number, so that similar tables share one compilation.
+def _padded(rows: Rows) -> tuple[Integers, Mask]:
+    """The rows, then the last again up to a round number, so that similar tables share one compilation.
 
     Also says which are the real ones.
     """
-    places = np.arange(count + -count % (1 << max(count.bit_length() - 4, 3)))
+    count = len(rows.offset)
+    # With an effect for each row, no other number of rows could share it.
+    alone = any(np.array_equal(codes, np.arange(count)) for codes in rows.codes)
+    places = np.arange(count if alone else count + -count % (1 << max(count.bit_length() - 4, 3)))
     return np.minimum(places, count - 1), places < count
 
 
 def _merged(rows: Rows, *counts: Floats, apart: Sequence[Floats] = ()) -> tuple[Rows, Integers, list[Floats]]:
-    """`Rows.merged`, padded with rows that count for nothing if their number then depends on the values."""
+    """`Rows.merged`, padded with rows that count for nothing."""
     merged, originals, totals = rows.merged(*counts, apart=apart)
-    if merged is rows:
-        return merged, originals, totals
-    places, real = _padded(len(originals))
+    places, real = _padded(merged)
     return merged[places], originals[places], [total[places] * real for total in totals]
 
 
-def _from_pieces(rows: Rows, pieces: list[Piece], unmerged: int) -> Total:
+def _from_pieces(rows: Rows, pieces: list[Piece]) -> Total:
     """The pieces' shapes differ by a constant at most, so they are evaluated as one."""
     index = np.concatenate([np.flatnonzero(mask) for mask, _ in pieces])
     order = np.argsort(index, kind="stable")
     columns = np.vstack([np.hstack([one.design, one.offset, one.weight, one.tilt]) for _, one in pieces])
-    columns = columns[order]
-    if len(order) != unmerged:
-        places, real = _padded(len(order))
-        order, columns = order[places], columns[places]
-        columns[~real, 2:] = 0
+    places, real = _padded(rows := rows[index[order]])
+    rows, columns = rows[places], columns[order[places]]
+    columns[~real, 2:] = 0
     signs, offsets, weights, tilts = columns.T.copy()
-    rows = rows[index[order]]
     rows = replace(rows, offset=rows.offset + signs * offsets).times(signs)
     shape = pieces[0][1].shape.coarse if weights.sum() < _MOST_COARSE_WEIGHT else pieces[0][1].shape
     tilted = tilts.any()
@@ -133,8 +131,8 @@ def total_likelihood(family: str, link: str, rows: Rows, outcome: Outcome) -> To
         return _negative_binomial(rows, outcome)
     if family == "poisson":
         rows, _, (counts, copies) = rows.merged(weights * values, weights)
-        return _from_pieces(rows, poisson_rows(counts, copies), len(values))
+        return _from_pieces(rows, poisson_rows(counts, copies))
     if outcome.trials is not None:
         rows, _, (successes, failures) = rows.merged(weights * values, weights * (outcome.trials - values))
-        return _from_pieces(rows, binomial_rows(successes, failures, link), len(values))
+        return _from_pieces(rows, binomial_rows(successes, failures, link))
     return _row_by_row(family, link, rows, outcome)
