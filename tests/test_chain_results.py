@@ -112,6 +112,21 @@ def test_a_mean_is_open_where_a_few_draws_carry_the_variance(freedom, is_open):
     assert [np.isinf(result.mean(name).upper) for name in result.draws.names] == [is_open] * 5
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_mean_without_a_variance_is_covered(sign):
+    result = chain_posterior(sign * np.random.default_rng(6).pareto(1.5, (200, 8, 500)))
+    means = [result.mean(name) for name in result.draws.names]
+    assert sum(not one.lower <= 2 * sign <= one.upper for one in means) <= 10
+    assert sum(one.upper - one.lower < 2 for one in means) > 30
+
+
+def test_a_far_light_mode_is_not_taken_for_a_heavy_tail():
+    generator = np.random.default_rng(7)
+    values = generator.normal(size=(1, 8, 500)) + 100 * (generator.random((8, 500)) < 0.01)
+    mean = chain_posterior(values).mean("x[0]")
+    assert mean.upper - mean.lower == pytest.approx(4 * values.std() / np.sqrt(4000), rel=0.1)
+
+
 def test_the_mean_of_an_indicator_is_a_probability():
     normal = np.random.default_rng(5).normal(size=(8, 500))
     result = chain_posterior(np.array([normal, normal > 5, normal > 3]))

@@ -109,6 +109,13 @@ def skewed() -> Problem:
     return Problem(lambda x: (0.3 * x - jnp.exp(x)).sum(), [stats.loggamma(0.3)] * 2)
 
 
+def inverse_gamma() -> Problem:
+    def log_density(x):
+        return jnp.where(x[0] > 0, -2.5 * jnp.log(x[0]) - 1 / x[0], -jnp.inf)
+
+    return Problem(log_density, [stats.invgamma(1.5)], 1.0)
+
+
 def modes(weights: tuple, centres: tuple, widths: tuple) -> Problem:
     law = Mixture(*(np.array(one, float) for one in (weights, centres, widths)))
 
@@ -164,6 +171,7 @@ STUDIES = [
     _study("Tails of a Student-t, 3 degrees, 5 dimensions", partial(student, 3, 5), 20),
     _study("Tails of a Cauchy", partial(student, 1, 1), 30),
     _study("Tails of 3 Cauchys among 7 normals", cauchys, 10, may_decline=True),
+    _study("Inverse gamma, with a mean but no variance", inverse_gamma, 40, may_decline=True),
     _study("Hard boundaries", boundaries, 40),
     _study("Modes of 0.04 and 0.96, widths 0.2 and 2", partial(modes, (0.04, 0.96), (0, 30), (0.2, 2)), 30),
     _study("A far mode of 0.0003", partial(modes, (0.9997, 0.0003), (0, 100), (1, 1)), 30),

@@ -14,10 +14,13 @@ from montecert.errors import InputError
 from montecert.results._certifier import Certifier, Share, order_statistics
 from montecert.results._draws import Draws
 from montecert.results._record import ChainRun, check_proper
+from montecert.results._unseen_tail import unseen_excess
 from montecert.rounding import Floats, Integers, Mask
 
 # An autocorrelation time rests on about one degree of freedom for this many effective draws.
 _DRAWS_PER_FREEDOM = 6
+# Once this many effective draws carry the variance, no tail is heavy enough to upset the central limit theorem.
+_MANY = 100
 # The numbers handled at once, which bounds the memory used.
 _BLOCK = 2**18
 
@@ -87,11 +90,18 @@ class ChainCertifier(Certifier):
         # The second is Satterthwaite's.
         freedom = min(diagnostics.ess_mean[row] / _DRAWS_PER_FREEDOM, 2 * carriers)
         radius = -float(stdtrit(max(1.0, freedom), miss / 2)) * float(diagnostics.mcse_mean[row])
-        return centre - radius, centre + radius
+        if carriers > _MANY:
+            return centre - radius, centre + radius
+        distances = np.sort(values) / size
+        distances -= distances[len(values) // 2]
+        effective = float(np.fmin(diagnostics.ess_tail[row], len(values)))
+        below, above = (size * unseen_excess(side, effective, miss / 2) for side in (-distances, distances[::-1]))
+        return centre - math.hypot(radius, below), centre + math.hypot(radius, above)
 
     def mean(self, name: str, row: int, share: Share) -> Certificate:
-        hypotheses = (*self._hypotheses, Hypothesis("the posterior variance is finite", Status.APPROXIMATE))
-        theorem = "the Markov chain central limit theorem, with open ends if a few draws carry the variance"
+        tails = Hypothesis("the posterior's tails go on as its outermost draws suggest", Status.APPROXIMATE)
+        hypotheses = (*self._hypotheses, tails)
+        theorem = "the Markov chain central limit theorem, widened or open if few draws carry the variance"
         return Certificate(f"mean[{name}]", *self._mean_ends(row, share[0]), share[1], theorem, hypotheses)
 
     def _annealed(self, share: Share, *, estimate: bool) -> Certificate:
