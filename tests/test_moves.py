@@ -14,6 +14,7 @@ from scipy import stats
 
 from montecert.chains import _drawing, _program
 from montecert.chains._kernel import Tuning
+from montecert.chains._metric import Dense
 from montecert.chains._tails import Tails
 from montecert.chains.engine import oracle_of
 
@@ -93,3 +94,14 @@ def test_skipping_the_value_changes_no_move(outside, monkeypatch):
     np.testing.assert_array_equal(taken, expected)
     for one, other in zip(lazy, eager, strict=True):
         np.testing.assert_allclose(one, other, atol=1e-8)
+
+
+@pytest.mark.parametrize("width", [16, 64])
+def test_gradients_under_a_metric_do_not_depend_on_the_number_of_chains(width):
+    generator = np.random.default_rng(1)
+    centre, matrix, points = (generator.normal(size=(3, columns)) for columns in (1, 3, 70))
+    kernel = oracle_of(lambda x: jnp.sin(x).sum(), 3, width)[0].kernel
+    with jax.enable_x64(True):
+        values, gradients = kernel.evaluate(Dense(centre, matrix, np.linalg.inv(matrix)), points)
+    np.testing.assert_allclose(values, np.sin(centre + matrix @ points).sum(axis=0), atol=1e-13)
+    np.testing.assert_allclose(gradients, matrix.T @ np.cos(centre + matrix @ points), atol=1e-13)

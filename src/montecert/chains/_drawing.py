@@ -43,6 +43,12 @@ class Stretch:
     def __getitem__(self, draws: slice) -> Stretch:
         return Stretch(*(array[..., draws] for array in vars(self).values()))
 
+    def put(self, draws: slice, chains: slice, piece: Piece) -> None:
+        """Store the draws of some chains."""
+        self.values[:, chains, draws] = piece.values
+        self.log_density[chains, draws] = piece.log_density
+        self.labels[chains, draws] = piece.labels
+
     def lengthened(self, draws: int) -> Stretch:
         """A copy with room for that many draws in all."""
         longer = Stretch.empty(len(self.values), len(self.errors), draws)
@@ -134,10 +140,10 @@ class Drawer:
             span = Span(done, min(length, total - done), thinning)
             owners = np.arange(done, done + span.iterations) // thinning
             starts, touched = np.flatnonzero(np.diff(owners, prepend=-1)), slice(owners[0], owners[-1] + 1)
-            for chains, piece in self._advance(span):
-                stretch.values[:, chains, span.kept] = piece.values
-                stretch.log_density[chains, span.kept] = piece.log_density
-                stretch.labels[chains, span.kept] = piece.labels
+            pieces = self._advance(span)
+            # Filling fresh memory takes a fifth of a cheap model's time, so the threads share it.
+            list(self._kernel.workers.pool.map(partial(stretch.put, span.kept), *zip(*pieces, strict=True)))
+            for chains, piece in pieces:
                 errors = np.where(failed := ~np.isfinite(piece.errors), np.inf, piece.errors)
                 self._failed += (count := int(np.count_nonzero(failed)))
                 self._diverged += int(np.count_nonzero(errors > DIVERGENT)) - count

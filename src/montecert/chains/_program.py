@@ -6,10 +6,11 @@ too. XLA spends about as long on each fused operation, however small, so whateve
 """
 
 import hashlib
+import operator
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +18,7 @@ import numpy as np
 from jax import Array, lax
 
 from montecert.chains._lazy_value import value_if
-from montecert.chains._metric import Metric
+from montecert.chains._metric import Dense, Metric
 from montecert.densities import Graph, batch
 from montecert.rounding import Floats
 
@@ -30,6 +31,8 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
 }
 _WORTH_A_BRANCH = 5000
+# Unrolling takes longer to compile, which only a long run repays. Those are the runs with many chains.
+_MOST_UNROLLED, _LEAST_UNROLLED_CHAINS = 16, 64
 _KEPT_PROGRAMS = 32
 _programs: OrderedDict[bytes, Any] = OrderedDict()
 _lock = threading.Lock()
@@ -78,6 +81,14 @@ def _choose(which: Array, chosen: Array, other: Array) -> Array:
     return lax.select(lax.broadcast(which, chosen.shape[:-1]), chosen, other)
 
 
+def _unrolled(matrix: Any, columns: Array) -> Array:
+    """A small matrix product, term by term. A library call for it can cost as much as a cheap model's gradient."""
+    terms = (matrix[:, at : at + 1] * columns[at : at + 1] for at in range(len(columns)))
+    # Without the barrier, XLA would compute it again wherever it is read.
+    product: Array = lax.optimization_barrier(reduce(operator.add, terms))
+    return product
+
+
 def transitions(graph: Graph) -> Callable[..., Block]:
     """The program for a log density. It fills the first `count` rows of a copy of `blank`."""
 
@@ -85,6 +96,9 @@ def transitions(graph: Graph) -> Callable[..., Block]:
         density, costly = batch(graph, [factors], data), graph.operations > _WORTH_A_BRANCH
 
         def evaluate(point: Array) -> tuple[Array, Array]:
+            if isinstance(metric, Dense) and len(point) <= _MOST_UNROLLED and point.shape[1] >= _LEAST_UNROLLED_CHAINS:
+                value, back = jax.vjp(lambda at: density(at)[0], metric.centre + _unrolled(metric.matrix, point))
+                return value, _unrolled(metric.matrix.T, back(lax.full_like(value, 1))[0])
             value, back = jax.vjp(lambda whitened: density(metric.position(whitened))[0], point)
             return value, back(lax.full_like(value, 1))[0]
 
