@@ -20,10 +20,12 @@ def is_copy(array: Any) -> bool:
     return type(array).__name__ == "TypedNdArray"
 
 
-def forget_copies() -> None:
-    """Release the copies that JAX's caches hold."""
-    jax.clear_caches()
-    gc.collect()
+def forget_copies(remain: Callable[[], bool] = lambda: True) -> None:
+    """Release the copies that JAX's caches hold, and those in garbage, for as long as any `remain`."""
+    if remain():
+        jax.clear_caches()
+    if remain():
+        gc.collect()
 
 
 def without_jit(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -34,8 +34,8 @@ def float64() -> Iterator[None]:
             yield
     finally:
         _conversions.reset(token)
-        if not jax.config.jax_enable_x64 and any(one() is not None for one in conversions):
-            forget_copies()
+        if not jax.config.jax_enable_x64:
+            forget_copies(lambda: any(one() is not None for one in conversions))
 
 
 def retrying[Result](build: Callable[[], Result], stale: Callable[[Result], bool] = lambda result: False) -> Result:

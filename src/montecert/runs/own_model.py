@@ -32,6 +32,15 @@ def _draw(density: Density, request: Request, *, init_given: bool, is_function: 
     )
 
 
+def _recorded(model: Any, init: Any, request: Request, file: str | None) -> Posterior:
+    with np.errstate(all="ignore"):
+        density = retrying(lambda: density_of(model, init))
+    if request.pointwise and not (density.observed and density.observed.variables):
+        raise InputError("log_likelihood needs a model with observations: a formula, or a NumPyro or PyMC model.")
+    run = partial(_draw, density, init_given=init is not None, is_function=not isinstance(model, Model))
+    return recorded(run, request, lambda: retrying(lambda: digest_of(density)), lambda: {"sample": {"file": file}})
+
+
 def sample_with(model: Any, init: Any, request: Request, file: str | None = None) -> Posterior:
     """`sample`, with its options checked. `file` is where the model came from."""
     if isinstance(model, os.PathLike):
@@ -40,12 +49,8 @@ def sample_with(model: Any, init: Any, request: Request, file: str | None = None
         with model_file(path := Path(model)) as (own, init):
             return sample_with(own, init, request, str(path.resolve()))
     with tuned_process(), float64():
-        with np.errstate(all="ignore"):
-            density = retrying(lambda: density_of(model, init))
-        if request.pointwise and not (density.observed and density.observed.variables):
-            raise InputError("log_likelihood needs a model with observations: a formula, or a NumPyro or PyMC model.")
-        run = partial(_draw, density, init_given=init is not None, is_function=not isinstance(model, Model))
-        return recorded(run, request, lambda: retrying(lambda: digest_of(density)), lambda: {"sample": {"file": file}})
+        # The density ends with this call, so no search of the garbage is needed to release its data.
+        return _recorded(model, init, request, file)
 
 
 def sample(
