@@ -81,13 +81,14 @@ def select(
     weights = np.ones(len(table)) if prior is None else finite_array(prior, "prior")
     if weights.shape != table.shape[:1] or not (weights > 1e-200 * weights.max()).all() or weights.min() <= 0:
         raise InputError(f"prior must give each of the {len(table):,} models a positive weight.")
+    table = table if loss_bound == 1 else table / loss_bound
     shares, miss = weights / math.fsum(weights), (1 - confidence) / _bounds.UP
     if covers == "best":
-        weights, upper = _occam(table / loss_bound, shares, miss, binary=binary)
+        weights, upper = _occam(table, shares, miss, binary=binary)
         paid = f", shared among {len(table):,} models" if len(table) > 1 else ""
         theorem = f"{_bounds.hold_out_theorem(binary=binary)}{paid}. It covers the one model chosen"
     else:
-        weights, upper = _gibbs(table / loss_bound, shares, miss)
+        weights, upper = _gibbs(table, shares, miss)
         theorem = f"the PAC-Bayes kl bound over {len(table):,} models. It covers {_bounds.COVERS['average']}"
     hypotheses = (
         _bounds.INDEPENDENT_ROWS,
