@@ -21,10 +21,10 @@ def _table(seed, rows=200):
     return {"y": y, "x": x, "group": group, "event": (y > 0) * 1}
 
 
-def _function(seed, method):
+def _function(seed, method, rows=200):
     import jax.numpy as jnp
 
-    table = _table(seed)
+    table = _table(seed, rows)
 
     def log_density(slopes):
         residuals = table["y"] - slopes[0] - slopes[1] * table["x"]
@@ -61,6 +61,7 @@ LOOPS = {
     "student-t-growing": lambda seed: mc.fit("y ~ x", _table(seed, 200 + seed), family="student-t", seed=seed),
     "function": lambda seed: _function(seed, "auto"),
     "function-mcmc": lambda seed: _function(seed, "mcmc"),
+    "function-growing": lambda seed: _function(seed, "mcmc", 200 + seed),
     "numpyro": _numpyro,
     "pymc": _pymc,
 }
