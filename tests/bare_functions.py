@@ -10,7 +10,7 @@ normal, softplus, sigmoid = laws.norm.logpdf, jax.nn.softplus, jax.nn.sigmoid
 generator = np.random.default_rng(1)
 X = np.c_[np.ones(30), generator.normal(size=30)]
 Y, COUNTS, REAL = 1.0 * (generator.random(30) < 0.6), generator.poisson(3, 30), generator.normal(1, 2, 30).round()
-GROUP, OTHER, WEIGHTS = np.arange(30) % 5, np.arange(30) // 10, generator.uniform(0.2, 2, 30)
+GROUP, WEIGHTS = np.arange(30) % 5, generator.uniform(0.2, 2, 30)
 EFFECTS, ERRORS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12]), np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
 
 
